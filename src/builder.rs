@@ -1,0 +1,84 @@
+//! Choosing a policy.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::manager::ShutdownManager;
+use crate::policy::Policy;
+
+/// Configures a [manager](ShutdownManager::builder) or a [scope](ShutdownManager::scope).
+///
+/// A scope inherits what it does not set. Every duration is valid, from zero to [`Duration::MAX`].
+///
+/// ```
+/// use std::time::Duration;
+/// use stream_shutdown::ShutdownManager;
+///
+/// let streams = ShutdownManager::builder()
+///     .readiness_delay(Duration::from_secs(3))
+///     .grace_period(Duration::from_secs(10))
+///     .spread(Duration::from_secs(5))
+///     .build();
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "call `build` to get the manager"]
+pub struct Builder {
+    pub(crate) parent: Option<ShutdownManager>,
+    pub(crate) policy: Policy,
+}
+
+impl Builder {
+    /// How long to go on admitting streams after readiness fails, so that load balancers notice
+    /// before anything is refused. Zero by default.
+    pub fn readiness_delay(mut self, delay: Duration) -> Self {
+        self.policy.own.delay = Some(delay);
+        self
+    }
+
+    /// How long open streams may flow once new ones are refused. Zero by default;
+    /// [`Duration::MAX`] waits until forced. A scope's is clipped to its parent's.
+    pub fn grace_period(mut self, grace: Duration) -> Self {
+        self.policy.own.grace = Some(grace);
+        self
+    }
+
+    /// Closes the streams left after the grace period evenly over this time, so that their clients
+    /// do not all reconnect at once, but never slower than 200 a second. Zero by default.
+    pub fn spread(mut self, spread: Duration) -> Self {
+        self.policy.own.spread = Some(spread);
+        self
+    }
+
+    /// Closes each stream at a random age between 80% and 100% of this, so that load rebalances
+    /// between deploys. Permits have no maximum lifetime. Off by default, and at [`Duration::MAX`].
+    pub fn max_lifetime(mut self, lifetime: Duration) -> Self {
+        self.policy.max_lifetime = Some(lifetime).filter(|lifetime| *lifetime != Duration::MAX);
+        self
+    }
+
+    /// How long a server or a lifecycle waits, once every stream is closed, for last bytes to leave
+    /// and streams to be released. Five seconds by default.
+    pub fn flush_timeout(mut self, timeout: Duration) -> Self {
+        self.policy.flush_timeout = timeout;
+        self
+    }
+
+    /// How long a [passivation hook](crate::Activation::passivate) may run. Five seconds by default.
+    pub fn hook_timeout(mut self, timeout: Duration) -> Self {
+        self.policy.hook_timeout = timeout;
+        self
+    }
+
+    /// The range that each error's [retry hint](crate::ShutdownInProgress::retry_after) is drawn
+    /// from, with its ends in either order. One to five seconds by default.
+    pub fn retry_after(mut self, range: RangeInclusive<Duration>) -> Self {
+        self.policy.retry_after = range.into_inner();
+        self
+    }
+
+    /// Makes the manager. This needs no runtime.
+    #[must_use]
+    pub fn build(self) -> ShutdownManager {
+        ShutdownManager::new(self.parent.as_ref(), self.policy)
+    }
+}

@@ -1,0 +1,113 @@
+//! What a stream is told, and what an operator is told.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::registry::Reason;
+
+/// A stream was refused or cut short because this server is going away. Its client should come
+/// back, here or elsewhere.
+///
+/// ```
+/// use stream_shutdown::{Reason, ShutdownManager};
+///
+/// let streams = ShutdownManager::close_immediately();
+/// streams.shutdown();
+/// let error = streams.admit().unwrap_err();
+/// assert_eq!(error.reason(), Reason::Refused);
+/// assert_eq!(error.scope(), "root");
+/// ```
+// Boxed, because every item of a tracked stream is as large as its error.
+#[derive(Clone)]
+pub struct ShutdownInProgress(pub(crate) Box<Details>);
+
+#[derive(Clone)]
+pub(crate) struct Details {
+    pub(crate) reason: Reason,
+    pub(crate) scope: Arc<str>,
+    pub(crate) retry_after: Duration,
+    pub(crate) hand_over: Option<Arc<str>>,
+}
+
+impl ShutdownInProgress {
+    /// Why the stream ended.
+    pub fn reason(&self) -> Reason {
+        self.0.reason
+    }
+
+    /// The name of the scope that tracked it. A manager with no parent is called `root`.
+    pub fn scope(&self) -> &str {
+        &self.0.scope
+    }
+
+    /// How long the client should wait. It differs from one error to the next.
+    pub fn retry_after(&self) -> Duration {
+        self.0.retry_after
+    }
+
+    /// Where the client should go instead, if [an operator has said](crate::ShutdownManager::hand_over).
+    pub fn hand_over(&self) -> Option<&str> {
+        self.0.hand_over.as_deref()
+    }
+}
+
+impl fmt::Debug for ShutdownInProgress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ShutdownInProgress")
+            .field("reason", &self.reason())
+            .field("scope", &self.scope())
+            .field("retry_after", &self.retry_after())
+            .field("hand_over", &self.hand_over())
+            .finish()
+    }
+}
+
+/// One line, whatever the scope's name and the hand-over address contain.
+impl fmt::Display for ShutdownInProgress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.reason() {
+            Reason::Refused => "shutdown in progress: refused",
+            Reason::Closed => "shutdown in progress: closed",
+            Reason::Forced => "shutdown in progress: closed by force",
+            Reason::LifetimeReached => "maximum lifetime reached",
+        };
+        write!(f, "{what} in scope {:?}; retry in {:.1?}", self.scope(), self.retry_after())?;
+        self.hand_over().map_or(Ok(()), |address| write!(f, " at {address:?}"))
+    }
+}
+
+impl Error for ShutdownInProgress {}
+
+/// What a hook or a check fails with. `?` converts any error, and `.into()` a message.
+pub type BoxError = Box<dyn Error + Send + Sync>;
+
+/// Every gRPC ending repeats the address in its trailers, which clients limit to about 8 KiB.
+pub(crate) const LONGEST_HAND_OVER: usize = 1024;
+
+/// Why a manager did not do as it was told. Nothing has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ControlError {
+    /// A shutdown has begun, and only a drain can be resumed.
+    ShutDown,
+    /// The scope's parent is draining, and it is the parent that must be resumed.
+    ParentDraining,
+    /// The hand-over address is longer than 1,024 bytes.
+    HandOverTooLong,
+}
+
+impl fmt::Display for ControlError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ShutDown => f.write_str("cannot resume: a shutdown has begun, and it is final"),
+            Self::ParentDraining => f.write_str("cannot resume a scope while its parent drains"),
+            Self::HandOverTooLong => {
+                write!(f, "the hand-over address is longer than {LONGEST_HAND_OVER} bytes")
+            }
+        }
+    }
+}
+
+impl Error for ControlError {}

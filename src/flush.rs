@@ -1,0 +1,40 @@
+//! The bounded wait that follows a shutdown, for servers and lifecycles.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use crate::manager::ShutdownManager;
+use crate::notice;
+use crate::report::ShutdownReport;
+use crate::schedule::driver;
+use crate::schedule::plan::Strength;
+
+const FLUSH_WHEN_FORCED: Duration = Duration::from_millis(100);
+
+impl ShutdownManager {
+    /// Waits for a shutdown, and then for release and for `also`, or for the flush timeout.
+    pub(crate) async fn flush(&self, also: impl Future<Output = ()>) {
+        self.closed().await;
+        let flushed = async {
+            also.await;
+            self.released().await;
+        };
+        let forced = notice::until(self.link(), |status| {
+            status.plan.is_some_and(|plan| plan.strength == Strength::Force)
+        });
+        tokio::select! {
+            _ = timeout(self.link().policy.flush_timeout, flushed) => {}
+            () = async { forced.await; sleep(FLUSH_WHEN_FORCED).await } => {}
+        }
+    }
+
+    /// The report as it stands, with the time since the shutdown began.
+    pub(crate) fn last_report(&self) -> ShutdownReport {
+        let mut report = self.report();
+        if let Some(plan) = self.link().status().plan {
+            report.elapsed = driver::now() - plan.began;
+        }
+        report
+    }
+}

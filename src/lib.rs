@@ -1,0 +1,87 @@
+//! Graceful shutdown for endless streams.
+//!
+//! A server with an open subscription never finishes by itself, and a stream that just stops looks
+//! complete to its client. A [`ShutdownManager`] tracks such streams and ends them on time, with a
+//! [`ShutdownInProgress`] error that means "come back".
+//!
+//! ```
+//! use std::time::Duration;
+//! use futures::{StreamExt, stream};
+//! use stream_shutdown::ShutdownManager;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+//! let streams = ShutdownManager::with_grace_period(Duration::from_secs(10));
+//! let mut updates = streams.track(stream::pending::<String>());
+//!
+//! let report = streams.shutdown().await;
+//! assert_eq!(report.counts().closed(), 1);
+//! assert!(updates.next().await.unwrap().is_err());
+//! # }
+//! ```
+//!
+//! # The timeline
+//!
+//! A manager moves through [stages](Stage): running, unready (the readiness delay), draining (the
+//! grace period), closing (the spread) and stopped. The [`Builder`] sets their lengths.
+//!
+//! A stream is *closed* when the manager has decided that it ends, and *released* when its source
+//! has been dropped. [`shutdown`](ShutdownManager::shutdown) waits for the first and
+//! [`released`](ShutdownManager::released) for the second.
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `axum` | `axum::serve`, SSE and WebSocket helpers and probe routes, for axum 0.8 |
+//! | `tonic` | `tonic::serve`, the conversion to `Status` and gRPC health, for tonic 0.14 |
+//! | `http` | the layer and the connection wrapper that those two are made of, for any hyper server |
+//! | `tower` | `query`: a layer for services that return streams |
+//! | `lifecycle` | ordered start and stop hooks, and probes; part of `axum` and `tonic` |
+//! | `signal` | `shutdown_on_signal`; part of `lifecycle` |
+//! | `metrics` | the gauge `stream_shutdown_open_streams{scope}` and the counter `stream_shutdown_endings_total{scope, reason}`; install the recorder before the first stream |
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs, unreachable_pub)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+// Each group imports only from itself and from those above it.
+mod registry;
+mod sync;
+
+mod schedule;
+
+mod activation;
+mod builder;
+pub mod ending;
+mod error;
+#[cfg(any(feature = "lifecycle", feature = "http"))]
+mod flush;
+mod manager;
+mod notice;
+mod opening;
+mod permit;
+mod policy;
+mod report;
+mod tracked;
+mod tree;
+
+#[cfg(feature = "lifecycle")]
+pub mod lifecycle;
+#[cfg(feature = "signal")]
+mod signal;
+
+#[cfg(feature = "tower")]
+pub mod query;
+
+pub use crate::activation::{Activation, Ended, Revocable};
+pub use crate::builder::Builder;
+pub use crate::error::{BoxError, ControlError, ShutdownInProgress};
+pub use crate::manager::ShutdownManager;
+pub use crate::notice::{Notice, Shutdown, Stages};
+pub use crate::permit::Permit;
+pub use crate::registry::Reason;
+pub use crate::report::{Counts, Held, ShutdownReport};
+pub use crate::schedule::plan::Stage;
+pub use crate::tracked::Tracked;

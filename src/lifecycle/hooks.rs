@@ -1,0 +1,54 @@
+//! Hooks that are running, by name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::task::{self, JoinSet};
+
+use super::HookFailure;
+use crate::error::BoxError;
+
+pub(super) struct Hook<T = ()> {
+    pub(super) name: Arc<str>,
+    pub(super) future: BoxFuture<'static, Result<T, BoxError>>,
+}
+
+/// Dropping it drops the hooks that are left.
+pub(super) struct Running<T = ()> {
+    tasks: JoinSet<Result<T, BoxError>>,
+    names: BTreeMap<task::Id, Arc<str>>,
+}
+
+impl<T: Send + 'static> Running<T> {
+    pub(super) fn spawn(hooks: impl IntoIterator<Item = Hook<T>>) -> Self {
+        let mut running = Self { tasks: JoinSet::new(), names: BTreeMap::new() };
+        hooks.into_iter().for_each(|hook| running.add(hook));
+        running
+    }
+
+    pub(super) fn add(&mut self, Hook { name, future }: Hook<T>) {
+        self.names.insert(self.tasks.spawn(future).id(), name);
+    }
+
+    /// The next hook to end, or `None` if none is left. Cancel safe.
+    pub(super) async fn next(&mut self) -> Option<Result<T, HookFailure>> {
+        let (id, result) = match self.tasks.join_next_with_id().await? {
+            Ok(returned) => returned,
+            Err(panic) => (panic.id(), Err(panic.into())),
+        };
+        let name = self.names.remove(&id)?;
+        Some(result.map_err(|error| HookFailure::new(name, error)))
+    }
+
+    /// Drops the hooks that have not ended, and gives each the same cause.
+    pub(super) fn give_up(mut self, cause: &str) -> Vec<Result<T, HookFailure>> {
+        let mut results = Vec::new();
+        while let Some(Some(result)) = task::unconstrained(self.next()).now_or_never() {
+            results.push(result);
+        }
+        results.extend(self.names.into_values().map(|name| Err(HookFailure::new(name, cause))));
+        results
+    }
+}

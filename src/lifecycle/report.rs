@@ -1,0 +1,138 @@
+//! How a lifecycle ended.
+
+use std::error::Error;
+use std::fmt;
+use std::process::{ExitCode, Termination};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::BoxError;
+use crate::registry::contain;
+use crate::report::ShutdownReport;
+
+/// The result of [`Lifecycle::run`](super::Lifecycle::run).
+///
+/// `main` can return it: that gives the [exit code](Self::exit_code), and prints the report to
+/// standard error if the code is not zero.
+#[derive(Debug)]
+#[must_use = "hooks may have failed: return this from `main`, or look at `exit_code`"]
+pub struct LifecycleReport {
+    pub(super) failures: Vec<HookFailure>,
+    streams: Vec<ShutdownReport>,
+    pub(super) hurried: bool,
+    pub(super) elapsed: Duration,
+}
+
+impl LifecycleReport {
+    pub(super) fn new(failures: Vec<HookFailure>) -> Self {
+        let mut report = Self {
+            failures: Vec::new(),
+            streams: Vec::new(),
+            hurried: false,
+            elapsed: Duration::ZERO,
+        };
+        failures.into_iter().for_each(|failure| report.fail(failure));
+        report
+    }
+
+    pub(super) fn fail(&mut self, failure: HookFailure) {
+        contain(|| tracing::error!(%failure));
+        self.failures.push(failure);
+    }
+
+    pub(super) fn note(&mut self, result: Result<ShutdownReport, HookFailure>) {
+        match result {
+            Ok(report) => self.streams.push(report),
+            Err(failure) => self.fail(failure),
+        }
+    }
+
+    pub(super) fn note_all(&mut self, results: Vec<Result<(), HookFailure>>) {
+        results.into_iter().filter_map(Result::err).for_each(|failure| self.fail(failure));
+    }
+
+    /// The hooks that did not succeed, start hooks first.
+    pub fn failures(&self) -> &[HookFailure] {
+        &self.failures
+    }
+
+    /// A report for each registered manager or server, taken when the wait for it ended. It says
+    /// what was still held.
+    pub fn streams(&self) -> &[ShutdownReport] {
+        &self.streams
+    }
+
+    /// Whether the deadline passed or a second signal arrived.
+    pub fn hurried(&self) -> bool {
+        self.hurried
+    }
+
+    /// How long stopping took.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// Success, unless a hook failed or the stop was hurried.
+    #[must_use]
+    pub fn exit_code(&self) -> ExitCode {
+        if self.failures.is_empty() && !self.hurried {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Termination for LifecycleReport {
+    fn report(self) -> ExitCode {
+        if self.exit_code() != ExitCode::SUCCESS {
+            eprintln!("{self}");
+        }
+        self.exit_code()
+    }
+}
+
+impl fmt::Display for LifecycleReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let how = if self.hurried { " in a hurry" } else { "" };
+        write!(f, "lifecycle ended{how} after {:.3}s", self.elapsed.as_secs_f64())?;
+        self.failures.iter().try_for_each(|failure| write!(f, "; {failure}"))?;
+        self.streams.iter().try_for_each(|report| write!(f, "; streams {report}"))
+    }
+}
+
+/// A hook, a server or a registration that failed, panicked, hung or was interrupted.
+#[derive(Debug)]
+pub struct HookFailure {
+    name: Arc<str>,
+    cause: BoxError,
+}
+
+impl HookFailure {
+    pub(super) fn new(name: Arc<str>, cause: impl Into<BoxError>) -> Self {
+        Self { name, cause: cause.into() }
+    }
+
+    /// The name that the hook was given.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The hook's own error, or what else went wrong.
+    pub fn cause(&self) -> &(dyn Error + Send + Sync + 'static) {
+        &*self.cause
+    }
+}
+
+impl fmt::Display for HookFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} failed: {}", self.name, self.cause)
+    }
+}
+
+impl Error for HookFailure {
+    // The message already holds the cause's, so the chain carries on from there.
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.cause.source()
+    }
+}

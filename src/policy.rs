@@ -1,0 +1,46 @@
+//! The settings of one scope.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::schedule::plan::Timing;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub(crate) name: Arc<str>,
+    /// The lengths that this scope sets itself.
+    pub(crate) own: Timing,
+    pub(crate) inherited: Timing,
+    pub(crate) max_lifetime: Option<Duration>,
+    pub(crate) flush_timeout: Duration,
+    pub(crate) hook_timeout: Duration,
+    pub(crate) retry_after: (Duration, Duration),
+}
+
+impl Policy {
+    pub(crate) fn root() -> Self {
+        Self {
+            name: "root".into(),
+            own: Timing::default(),
+            inherited: Timing::default(),
+            max_lifetime: None,
+            flush_timeout: Duration::from_secs(5),
+            hook_timeout: Duration::from_secs(5),
+            retry_after: (Duration::from_secs(1), Duration::from_secs(5)),
+        }
+    }
+
+    pub(crate) fn child(&self, name: Arc<str>) -> Self {
+        Self { name, own: Timing::default(), inherited: self.timing(), ..self.clone() }
+    }
+
+    pub(crate) fn timing(&self) -> Timing {
+        self.own.or(self.inherited)
+    }
+}
+
+/// Uniform between the two, whichever is the longer.
+pub(crate) fn jitter(one: Duration, other: Duration) -> Duration {
+    let span = u64::try_from(one.abs_diff(other).as_nanos()).unwrap_or(u64::MAX);
+    one.min(other) + Duration::from_nanos(fastrand::u64(..=span))
+}

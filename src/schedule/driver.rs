@@ -1,0 +1,65 @@
+//! Runs a job's steps on time: on the caller's runtime if it can, else on a thread.
+
+use std::thread;
+
+use tokio::runtime::{self, Handle};
+use tokio::time::{self, Instant};
+
+use crate::registry::Listener;
+
+pub(crate) fn now() -> Instant {
+    Instant::now()
+}
+
+/// Calls `step` at the instant that it last returned, or when `changed` fires, until it returns
+/// `None`. An instant that has passed means "as soon as other tasks have had a turn".
+pub(crate) fn drive(changed: Listener, step: impl FnMut() -> Option<Instant> + Send + 'static) {
+    let rescue = Rescue(Some(Job { changed, step: Box::new(step) }));
+    if let Ok(runtime) = Handle::try_current() {
+        runtime.spawn(rescue.run());
+    }
+}
+
+struct Job {
+    changed: Listener,
+    step: Box<dyn FnMut() -> Option<Instant> + Send>,
+}
+
+impl Job {
+    async fn run(&mut self) {
+        loop {
+            self.changed.rearm();
+            match (self.step)() {
+                None => return,
+                Some(next) if next <= now() => tokio::task::yield_now().await,
+                Some(next) => _ = time::timeout_at(next, &mut self.changed).await,
+            }
+        }
+    }
+}
+
+/// Moves an unfinished job to a thread. That covers having no runtime, one that has shut down or
+/// does so later, and one without a timer, where the task panics.
+struct Rescue(Option<Job>);
+
+impl Rescue {
+    async fn run(mut self) {
+        if let Some(job) = &mut self.0 {
+            job.run().await;
+        }
+        self.0.take();
+    }
+}
+
+impl Drop for Rescue {
+    fn drop(&mut self) {
+        let Some(mut job) = self.0.take() else { return };
+        let thread = thread::Builder::new().name("stream-shutdown".into()).spawn(move || {
+            let runtime = runtime::Builder::new_current_thread().enable_time().build();
+            runtime.expect("a runtime without I/O asks nothing of the system").block_on(job.run());
+        });
+        if let Err(error) = thread {
+            tracing::error!(%error, "no timer thread: streams will close only if forced");
+        }
+    }
+}

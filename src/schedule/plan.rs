@@ -1,0 +1,144 @@
+//! The timeline of one scope's shutdown or drain.
+
+use std::fmt;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Stands in for any longer duration, since adding those to an instant may overflow.
+const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+
+pub(crate) fn after(start: Instant, duration: Duration) -> Instant {
+    start + duration.min(FOREVER)
+}
+
+/// The time until `deadline`, or `None` if that is never.
+pub(crate) fn time_left(deadline: Instant, now: Instant) -> Option<Duration> {
+    Some(deadline.saturating_duration_since(now)).filter(|left| *left < FOREVER / 2)
+}
+
+/// Where a manager is on its timeline. Later stages compare greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Stage {
+    /// A lifecycle's start hooks have not all succeeded yet. New streams are refused.
+    Starting,
+    /// The only stage in which the manager is ready.
+    Running,
+    /// Readiness fails so that load balancers look away. New streams are still admitted.
+    Unready,
+    /// The grace period: new streams are refused, and open ones flow.
+    Draining,
+    /// Open streams are being closed.
+    Closing,
+    /// A reversible drain is complete. It can be resumed.
+    Drained,
+    /// A shutdown is complete: no stream is open, though some may still be held.
+    Stopped,
+}
+
+/// The stage's name in lower case.
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Starting => "starting",
+            Self::Running => "running",
+            Self::Unready => "unready",
+            Self::Draining => "draining",
+            Self::Closing => "closing",
+            Self::Drained => "drained",
+            Self::Stopped => "stopped",
+        })
+    }
+}
+
+/// How final a stop is. A stronger one overrides a weaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Strength {
+    Drain,
+    Shutdown,
+    Force,
+}
+
+/// The lengths of the stages. `None` is inherited, or zero at the root.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Timing {
+    pub(crate) delay: Option<Duration>,
+    pub(crate) grace: Option<Duration>,
+    pub(crate) spread: Option<Duration>,
+}
+
+impl Timing {
+    pub(crate) fn or(self, parent: Self) -> Self {
+        Self {
+            delay: self.delay.or(parent.delay),
+            grace: self.grace.or(parent.grace),
+            spread: self.spread.or(parent.spread),
+        }
+    }
+}
+
+/// The instants are in order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Plan {
+    pub(crate) strength: Strength,
+    pub(crate) began: Instant,
+    pub(crate) drain_at: Instant,
+    pub(crate) close_at: Instant,
+    pub(crate) end_at: Instant,
+}
+
+impl Plan {
+    /// A stop ordered `now`. A readiness delay that is `under_way` is not sat through again.
+    pub(crate) fn new(
+        strength: Strength,
+        timing: Timing,
+        under_way: Option<Self>,
+        now: Instant,
+    ) -> Self {
+        let timing = if strength == Strength::Force { Timing::default() } else { timing };
+        let drain_at = after(now, timing.delay.unwrap_or_default());
+        let drain_at = under_way.map_or(drain_at, |plan| plan.drain_at.clamp(now, drain_at));
+        let close_at = after(drain_at, timing.grace.unwrap_or_default());
+        let end_at = after(close_at, timing.spread.unwrap_or_default());
+        Self { strength, began: now, drain_at, close_at, end_at }
+    }
+
+    /// What this plan means for a scope with its `own` timing and a `spread`, own or inherited.
+    /// The flag says that the scope's own grace period was clipped.
+    pub(crate) fn for_scope(self, own: Timing, spread: Duration) -> (Self, bool) {
+        let drain_at =
+            after(self.began, own.delay.unwrap_or_default()).clamp(self.drain_at, self.close_at);
+        let wanted = own.grace.map_or(self.close_at, |grace| after(drain_at, grace));
+        let close_at = wanted.min(self.close_at);
+        let end_at = after(close_at, spread).min(self.end_at);
+        let clipped = wanted > close_at && self.strength != Strength::Force;
+        (Self { drain_at, close_at, end_at, ..self }, clipped)
+    }
+
+    /// Two stops at once: the stronger, and the earlier of each instant.
+    pub(crate) fn merge(self, other: Self) -> Self {
+        Self {
+            strength: self.strength.max(other.strength),
+            began: self.began.min(other.began),
+            drain_at: self.drain_at.min(other.drain_at),
+            close_at: self.close_at.min(other.close_at),
+            end_at: self.end_at.min(other.end_at),
+        }
+    }
+
+    /// The stage that the clock alone calls for, and when it calls for something else.
+    pub(crate) fn stage_at(self, now: Instant) -> (Stage, Instant) {
+        if now < self.drain_at {
+            (Stage::Unready, self.drain_at)
+        } else if now < self.close_at {
+            (Stage::Draining, self.close_at)
+        } else {
+            (Stage::Closing, self.end_at)
+        }
+    }
+
+    pub(crate) fn last_stage(self) -> Stage {
+        if self.strength == Strength::Drain { Stage::Drained } else { Stage::Stopped }
+    }
+}

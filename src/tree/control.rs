@@ -1,0 +1,152 @@
+//! What a scope can be told and asked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::effects::Log;
+use super::{Effects, Id, Link, Nodes, ReportCell, Status};
+use crate::error::ControlError;
+use crate::registry::Listener;
+use crate::report::ShutdownReport;
+use crate::schedule::driver;
+use crate::schedule::plan::{self, Plan, Stage, Strength, Timing};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+
+impl Link {
+    /// Begins or tightens a stop, and returns where its report will be. Whatever is due at once is
+    /// done before this returns.
+    pub(crate) fn order(&self, strength: Strength, timing: Timing) -> ReportCell {
+        let (id, now) = (self.id, driver::now());
+        let (cell, epoch, mut next) = self.tree.update(|nodes, effects| {
+            let node = &mut nodes[id];
+            let cell = if strength == Strength::Drain { &node.drained } else { &node.stopped };
+            let cell = cell.clone();
+            let new = Plan::new(strength, timing, node.plan, now);
+            let order = Some(node.order.map_or(new, |old| old.merge(new)));
+            if order == node.order {
+                return (cell, node.epoch, None);
+            }
+            node.order = order;
+            node.epoch += 1;
+            node.link().changed.fire(&mut effects.wakers);
+            nodes.refresh(id, now, effects);
+            (cell, nodes[id].epoch, nodes.advance(id, now, effects))
+        });
+        while next.is_some_and(|next| next <= now) {
+            next = self.tree.update(|nodes, effects| nodes.step(id, epoch, effects));
+        }
+        if next.is_some() {
+            self.drive(epoch, now + PROGRESS_EVERY);
+        }
+        cell
+    }
+
+    fn drive(&self, epoch: u64, mut progress_at: Instant) {
+        let (tree, id) = (self.tree.clone(), self.id);
+        driver::drive(self.changed.listen(), move || {
+            tree.update(|nodes, effects| {
+                let next = nodes.step(id, epoch, effects)?;
+                let now = driver::now();
+                if now >= progress_at {
+                    effects.logs.extend(nodes.progress(id, now));
+                    progress_at = now + PROGRESS_EVERY;
+                }
+                Some(next.min(progress_at))
+            })
+        });
+    }
+
+    pub(crate) fn resume(&self) -> Result<(), ControlError> {
+        self.tree.update(|nodes, effects| {
+            let node = &nodes[self.id];
+            if node.plan.is_some_and(|plan| plan.strength > Strength::Drain) {
+                return Err(ControlError::ShutDown);
+            }
+            if node.parent.is_some_and(|parent| nodes[parent].plan.is_some()) {
+                return Err(ControlError::ParentDraining);
+            }
+            let node = &mut nodes[self.id];
+            node.order = None;
+            node.epoch += 1;
+            node.own.hand_over = None;
+            nodes.refresh(self.id, driver::now(), effects);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn set_hand_over(&self, address: Option<Arc<str>>) {
+        self.tree.update(|nodes, effects| {
+            nodes[self.id].own.hand_over = address;
+            nodes.refresh(self.id, driver::now(), effects);
+        });
+    }
+
+    /// Sets the stage that the scope is in, instead of running, while no stop is under way.
+    #[cfg(feature = "lifecycle")]
+    pub(crate) fn rest_in(&self, stage: Option<Stage>) {
+        self.tree.update(|nodes, effects| {
+            nodes[self.id].own.rest = stage;
+            nodes.refresh(self.id, driver::now(), effects);
+        });
+    }
+
+    /// Returns false if the tree has the other kind of trigger.
+    #[cfg(feature = "signal")]
+    pub(crate) fn claim(&self, trigger: super::Trigger) -> bool {
+        *self.tree.0.lock().trigger.get_or_insert(trigger) == trigger
+    }
+
+    /// The scope's last handle is gone.
+    pub(crate) fn abandon(&self) {
+        self.tree.update(|nodes, effects| {
+            nodes[self.id].abandoned = true;
+            nodes.prune(self.id, effects);
+        });
+    }
+
+    // The rest are asked through a handle or a ticket, either of which keeps the node.
+
+    pub(crate) fn status(&self) -> Status {
+        let nodes = self.tree.0.lock();
+        Status { stage: nodes[self.id].stage, plan: nodes[self.id].plan }
+    }
+
+    pub(crate) fn stopped(&self) -> ReportCell {
+        self.tree.0.lock()[self.id].stopped.clone()
+    }
+
+    pub(crate) fn report(&self) -> ShutdownReport {
+        self.tree.0.lock().report(self.id, driver::now())
+    }
+
+    pub(crate) fn held(&self) -> u64 {
+        self.tree.0.lock().total(self.id).held
+    }
+
+    pub(crate) fn watch_held(&self) -> Option<Listener> {
+        self.tree.0.lock().watch_held(self.id)
+    }
+}
+
+impl Nodes {
+    /// One step of an order, unless it has been replaced or its scope removed.
+    fn step(&mut self, id: Id, epoch: u64, effects: &mut Effects) -> Option<Instant> {
+        self.by_id.get(&id).filter(|node| node.epoch == epoch)?;
+        self.advance(id, driver::now(), effects)
+    }
+
+    fn progress(&self, id: Id, now: Instant) -> Option<Log> {
+        let (node, plan) = (&self[id], self[id].plan?);
+        let deadline = if node.stage == Stage::Closing { plan.end_at } else { plan.close_at };
+        Some(Log::Progress {
+            scope: node.link().policy.name.clone(),
+            stage: node.stage,
+            open: self.total(id).open,
+            elapsed: now - plan.began,
+            left: plan::time_left(deadline, now),
+        })
+    }
+}

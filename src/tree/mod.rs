@@ -1,0 +1,144 @@
+//! A manager and its scopes: which stage each is in, and what moves them on.
+//!
+//! 1. One lock guards the whole tree. It is taken before a shard's, and never to track or poll a
+//!    stream. Whatever is foreign waits in [`Effects`] until the lock is released.
+//! 2. A scope's plan is its own order merged with what its parent's plan means for it. Every step
+//!    reads the plans afresh, so a timer that outlives its order closes nothing.
+//! 3. A scope finishes only after its children, and is born finished under a parent that drains.
+//! 4. A node stays while it has a handle, a held slot or a child. Removing it is what breaks the
+//!    cycle from the tree through the registry back to the tree.
+
+mod advance;
+mod census;
+mod control;
+mod effects;
+mod link;
+mod meters;
+mod node;
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use self::effects::Effects;
+pub(crate) use self::link::{Link, Scope, Ticket};
+use self::node::Node;
+pub(crate) use self::node::{ReportCell, Status};
+use crate::policy::Policy;
+use crate::registry::Registry;
+use crate::schedule::driver;
+use crate::schedule::plan::Stage;
+use crate::sync::Mutex;
+
+type Id = u64;
+
+/// What turns a signal into a shutdown. A tree has one kind, or signals would bypass the order of
+/// a lifecycle's phases.
+#[cfg(feature = "signal")]
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Trigger {
+    Manager,
+    #[cfg(feature = "lifecycle")]
+    Lifecycle,
+}
+
+#[derive(Default)]
+struct Tree(Mutex<Nodes>);
+
+impl Tree {
+    fn update<T>(&self, change: impl FnOnce(&mut Nodes, &mut Effects) -> T) -> T {
+        let mut effects = Effects::default();
+        let mut nodes = self.0.lock();
+        let result = change(&mut nodes, &mut effects);
+        drop(nodes);
+        effects.run();
+        result
+    }
+}
+
+#[derive(Default)]
+struct Nodes {
+    by_id: BTreeMap<Id, Box<Node>>,
+    last_id: Id,
+    #[cfg(feature = "signal")]
+    trigger: Option<Trigger>,
+}
+
+impl Index<Id> for Nodes {
+    type Output = Node;
+
+    fn index(&self, id: Id) -> &Node {
+        &self.by_id[&id]
+    }
+}
+
+impl IndexMut<Id> for Nodes {
+    fn index_mut(&mut self, id: Id) -> &mut Node {
+        self.by_id.get_mut(&id).expect("a node outlives its handles, slots and children")
+    }
+}
+
+/// Makes a scope, which stays until [`Link::abandon`].
+pub(crate) fn plant(parent: Option<&Link>, policy: Policy) -> Scope {
+    let tree = parent.map_or_else(Arc::default, |parent| parent.tree.clone());
+    let parent = parent.map(|parent| parent.id);
+    tree.update(|nodes, effects| {
+        nodes.last_id += 1;
+        let id = nodes.last_id;
+        let scope = Registry::new(Link::new(tree.clone(), id, policy));
+        let depth = parent.map_or(0, |parent| nodes[parent].depth + 1);
+        nodes.by_id.insert(id, Box::new(Node::new(scope.clone(), parent, depth)));
+        if let Some(parent) = parent {
+            nodes[parent].children.insert(id);
+            nodes[parent].unfinished_children += 1;
+            let now = driver::now();
+            nodes.refresh(id, now, effects);
+            if let Some(plan) = nodes[id].plan {
+                let stage = match nodes[parent].stage {
+                    Stage::Unready => Stage::Unready,
+                    _ => plan.last_stage(),
+                };
+                nodes.set_stage(id, stage, now, effects);
+            }
+        }
+        scope
+    })
+}
+
+impl Nodes {
+    /// `top` and every scope below it, parents before their children.
+    fn subtree(&self, top: Id) -> Vec<Id> {
+        let mut ids = vec![top];
+        let mut next = 0;
+        while let Some(&id) = ids.get(next) {
+            ids.extend(&self[id].children);
+            next += 1;
+        }
+        ids
+    }
+
+    /// `id` and every scope above it, nearest first.
+    fn lineage(&self, id: Id) -> impl Iterator<Item = Id> {
+        std::iter::successors(Some(id), |&id| self[id].parent)
+    }
+
+    /// Removes the scope if nothing needs it, and then any parent that only it needed.
+    fn prune(&mut self, mut id: Id, effects: &mut Effects) {
+        while self[id].abandoned
+            && self[id].children.is_empty()
+            && self[id].scope.idle_or_watch().is_some()
+        {
+            self.bequeath_counts(id);
+            let node = self.by_id.remove(&id).expect("it was just read");
+            let (parent, was_unfinished) = (node.parent, !node.is_finished());
+            node.scope.dismantle();
+            node.link().changed.fire(&mut effects.wakers);
+            effects.removed.push(node.scope);
+            let Some(parent) = parent else { return };
+            self[parent].children.remove(&id);
+            self[parent].unfinished_children -= usize::from(was_unfinished);
+            self.settle(parent, effects);
+            id = parent;
+        }
+    }
+}
