@@ -75,6 +75,14 @@ mod signal;
 #[cfg(feature = "tower")]
 pub mod query;
 
+#[cfg(feature = "http")]
+pub mod http;
+
+#[cfg(feature = "axum")]
+pub mod axum;
+#[cfg(feature = "tonic")]
+pub mod tonic;
+
 pub use crate::activation::{Activation, Ended, Revocable};
 pub use crate::builder::Builder;
 pub use crate::error::{BoxError, ControlError, ShutdownInProgress};

@@ -1,0 +1,13 @@
+//! For axum 0.8: a server that stops on time, and helpers for its handlers.
+//!
+//! [`serve`] is all that server-sent events need. A WebSocket handler also needs [`websocket`].
+
+mod probes;
+mod serve;
+mod sse;
+mod websocket;
+
+pub use self::probes::probes;
+pub use self::serve::serve;
+pub use self::sse::{SseItem, sse};
+pub use self::websocket::{WebSocket, websocket};

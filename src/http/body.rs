@@ -1,0 +1,159 @@
+//! The response body.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use pin_project::pin_project;
+
+use super::streaming::{Hold, Next, Streaming};
+use crate::error::BoxError;
+use crate::permit::Permit;
+use crate::registry::Outcome;
+
+/// A chunk this long may wait in hyper for a slow client well after its body is gone.
+const LONG_CHUNK: usize = 16 * 1024;
+
+/// The body of a response that has passed a [`ShutdownLayer`](super::ShutdownLayer).
+#[pin_project]
+pub struct ShutdownBody<B> {
+    // In this order, so that the source is gone before it stops counting.
+    #[pin]
+    source: Option<B>,
+    mode: Mode,
+}
+
+enum Mode {
+    /// The source's frames, untouched.
+    Ordinary(Option<Permit>),
+    Streaming(Box<Streaming>),
+}
+
+type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+
+impl<B> ShutdownBody<B> {
+    pub(super) fn ordinary(source: Option<B>, permit: Option<Permit>) -> Self {
+        Self { source, mode: Mode::Ordinary(permit) }
+    }
+
+    pub(super) fn streaming(source: Option<B>, streaming: Box<Streaming>) -> Self {
+        Self { source, mode: Mode::Streaming(streaming) }
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    #[inline]
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let this = self.project();
+        match this.mode {
+            Mode::Streaming(streaming) => poll_streaming(this.source, streaming, cx),
+            Mode::Ordinary(permit) => match this.source.as_pin_mut() {
+                Some(source) => source
+                    .poll_frame(cx)
+                    .map_ok(|frame| frame.map_data(|chunk| in_flight(chunk, permit.as_ref())))
+                    .map_err(Into::into),
+                None => Poll::Ready(None),
+            },
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.mode {
+            Mode::Ordinary(_) => self.source.as_ref().is_none_or(B::is_end_stream),
+            Mode::Streaming(streaming) => self.source.is_none() && streaming.has_ended(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.mode {
+            Mode::Ordinary(_) => self.source.as_ref().map_or(SizeHint::with_exact(0), B::size_hint),
+            // An exact hint would become a Content-Length that an ending breaks.
+            Mode::Streaming(_) => SizeHint::default(),
+        }
+    }
+}
+
+#[inline]
+fn poll_streaming<B: Body<Data = Bytes, Error: Into<BoxError>>>(
+    mut source: Pin<&mut Option<B>>,
+    streaming: &mut Streaming,
+    cx: &mut Context<'_>,
+) -> Polled {
+    loop {
+        if source.is_some() && streaming.ready.is_empty() && streaming.before_poll(cx) == Next::End
+        {
+            source.set(None);
+            streaming.release();
+        }
+        if let Some(frame) = streaming.ready.pop_front() {
+            return Poll::Ready(Some(Ok(frame)));
+        }
+        let Some(body) = source.as_mut().as_pin_mut() else {
+            return Poll::Ready(ready!(streaming.poll_failure(cx)).map(Err));
+        };
+
+        let last = match body.poll_frame(cx) {
+            Poll::Pending if !streaming.is_closing() && streaming.become_stream() => continue,
+            Poll::Pending => return Poll::Pending,
+            Poll::Ready(Some(Ok(frame))) => match frame.into_data() {
+                Ok(chunk) => {
+                    let (mut chunk, next) = streaming.on_data(chunk);
+                    if let Hold::Request(permit, _) = &streaming.hold {
+                        chunk = in_flight(chunk, Some(permit));
+                    }
+                    if next == Next::Continue {
+                        return Poll::Ready(Some(Ok(Frame::data(chunk))));
+                    }
+                    Some(Ok(Frame::data(chunk)))
+                }
+                Err(trailers) => Some(Ok(trailers)),
+            },
+            Poll::Ready(None) => None,
+            Poll::Ready(Some(Err(error))) => {
+                streaming.count_as(Outcome::Finished);
+                let error = streaming.on_error(error.into());
+                source.set(None);
+                streaming.release();
+                match error {
+                    Some(error) => return Poll::Ready(Some(Err(error))),
+                    None => continue,
+                }
+            }
+        };
+        // A closed ticket counts as closed whatever it is told here.
+        streaming.count_as(Outcome::Finished);
+        source.set(None);
+        streaming.release();
+        return Poll::Ready(last);
+    }
+}
+
+/// Keeps a request in flight until hyper has written this chunk, so that draining waits for it.
+#[inline]
+fn in_flight(chunk: Bytes, permit: Option<&Permit>) -> Bytes {
+    struct Owner(Bytes, #[expect(dead_code, reason = "held for its drop")] Permit);
+
+    impl AsRef<[u8]> for Owner {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    match permit {
+        Some(permit) if chunk.len() >= LONG_CHUNK => {
+            Bytes::from_owner(Owner(chunk, permit.clone()))
+        }
+        _ => chunk,
+    }
+}
+
+impl<B> fmt::Debug for ShutdownBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ShutdownBody").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,94 @@
+//! Where gRPC messages end, and how a call is ended.
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
+
+use super::headers;
+use crate::error::ShutdownInProgress;
+use crate::registry::Reason;
+
+pub(super) const HEALTH: &str = "/grpc.health.v1.Health/";
+pub(super) const HEALTH_WATCH: &str = "/grpc.health.v1.Health/Watch";
+
+/// A whole, uncompressed `HealthCheckResponse` whose status is 2.
+pub(super) const NOT_SERVING: &[u8] = &[0, 0, 0, 0, 2, 8, 2];
+
+/// A flag byte and a big-endian length.
+const PREFIX: u8 = 5;
+
+/// Plain ASCII, so it needs no encoding. The details are in the metadata.
+pub(crate) fn message(error: &ShutdownInProgress) -> &'static str {
+    match error.reason() {
+        Reason::LifetimeReached => "the stream reached its maximum lifetime",
+        _ => "shutdown in progress",
+    }
+}
+
+pub(crate) fn metadata(error: &ShutdownInProgress) -> HeaderMap {
+    let mut metadata = headers::describe(error);
+    metadata.insert("grpc-retry-pushback-ms", headers::retry_millis(error).into());
+    metadata
+}
+
+/// UNAVAILABLE.
+pub(super) fn trailers(error: &ShutdownInProgress) -> HeaderMap {
+    let mut trailers = metadata(error);
+    trailers.insert("grpc-status", HeaderValue::from_static("14"));
+    trailers.insert("grpc-message", HeaderValue::from_static(message(error)));
+    trailers
+}
+
+/// Clients retry a call only if its status comes in place of the response headers.
+pub(super) fn trailers_only(error: &ShutdownInProgress) -> HeaderMap {
+    let mut headers = trailers(error);
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    headers
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Scanner {
+    /// Zero between messages.
+    prefix_seen: u8,
+    /// The length, as far as the prefix has given it; and then how much of it is to come.
+    remaining: u32,
+    messages_begun: u8,
+    /// Whether the bytes so far end with `NOT_SERVING`, as far as one chunk shows.
+    pub(super) said_not_serving: bool,
+}
+
+impl Scanner {
+    pub(super) fn is_between_messages(&self) -> bool {
+        self.prefix_seen == 0
+    }
+
+    pub(super) fn has_begun_second_message(&self) -> bool {
+        self.messages_begun >= 2
+    }
+
+    /// Returns the offset at which the chunk's last whole message ends.
+    pub(super) fn scan(&mut self, chunk: &[u8]) -> Option<usize> {
+        let (mut at, mut boundary) = (0, None);
+        while let Some(&byte) = chunk.get(at) {
+            if self.prefix_seen == PREFIX {
+                let taken = (chunk.len() - at).min(self.remaining as usize);
+                self.remaining -= taken as u32;
+                at += taken;
+            } else {
+                match self.prefix_seen {
+                    0 => self.messages_begun = self.messages_begun.saturating_add(1),
+                    _ => self.remaining = self.remaining * 256 + u32::from(byte),
+                }
+                self.prefix_seen += 1;
+                at += 1;
+            }
+            if self.prefix_seen == PREFIX && self.remaining == 0 {
+                self.prefix_seen = 0;
+                boundary = Some(at);
+            }
+        }
+        if let Some(end) = boundary {
+            self.said_not_serving = chunk[..end].ends_with(NOT_SERVING);
+        }
+        boundary
+    }
+}

@@ -1,0 +1,71 @@
+//! Reading headers as they are really sent, and writing the error into them.
+
+use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::error::ShutdownInProgress;
+
+const EVENT_STREAM: &[u8] = b"text/event-stream";
+const GRPC: &[u8] = b"application/grpc";
+
+/// gRPC clients reject trailers over about 8 KiB, and a name may be of any length.
+const LONGEST_SCOPE: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Content {
+    EventStream,
+    /// Not grpc-web, whose trailers are in its body.
+    Grpc,
+    Other,
+}
+
+pub(super) fn content(headers: &HeaderMap) -> Content {
+    let media_type =
+        headers.get(CONTENT_TYPE).map_or(&[][..], |value| up_to(b';', value.as_bytes()));
+    if media_type.eq_ignore_ascii_case(EVENT_STREAM) {
+        Content::EventStream
+    } else if up_to(b'+', media_type).eq_ignore_ascii_case(GRPC) {
+        Content::Grpc
+    } else {
+        Content::Other
+    }
+}
+
+/// By name: `*/*` does not count.
+pub(super) fn accepts_event_stream(headers: &HeaderMap) -> bool {
+    let lists = headers.get_all(ACCEPT).into_iter();
+    let mut ranges = lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
+    ranges.any(|range| up_to(b';', range).eq_ignore_ascii_case(EVENT_STREAM))
+}
+
+pub(super) fn is_compressed(headers: &HeaderMap) -> bool {
+    let mut codings = headers.get_all(CONTENT_ENCODING).into_iter();
+    codings.any(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"))
+}
+
+fn up_to(separator: u8, text: &[u8]) -> &[u8] {
+    text.split(|&byte| byte == separator).next().unwrap_or_default().trim_ascii()
+}
+
+/// Clients read a retry hint into a signed 32-bit number.
+pub(super) fn retry_millis(error: &ShutdownInProgress) -> u32 {
+    error.retry_after().as_millis().min(i32::MAX as u128) as u32
+}
+
+pub(super) fn describe(error: &ShutdownInProgress) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert("shutdown-reason", HeaderValue::from_static(error.reason().as_str()));
+    let scope: String = error.scope().chars().take(LONGEST_SCOPE).collect();
+    headers.insert("shutdown-scope", percent_encoded(&scope));
+    if let Some(address) = error.hand_over() {
+        headers.insert("shutdown-hand-over", percent_encoded(address));
+    }
+    headers
+}
+
+fn percent_encoded(text: &str) -> HeaderValue {
+    const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+    let encoded = utf8_percent_encode(text, UNSAFE).to_string();
+    encoded.try_into().expect("percent-encoded text is visible ASCII")
+}

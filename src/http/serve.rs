@@ -1,0 +1,198 @@
+//! Runs a framework's server along the timeline.
+//!
+//! axum and tonic each have one signal, which both tells connections to wind down and closes the
+//! listener. The first must come when draining begins, and the second when closing ends. So the
+//! listener stays here and feeds one generation of the framework's server after another: retiring a
+//! generation winds its connections down, and the next connection starts a new one.
+
+use std::future::pending;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{fmt, io};
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::Connections;
+use crate::lifecycle::{self, Lifecycle};
+use crate::manager::ShutdownManager;
+use crate::report::ShutdownReport;
+use crate::schedule::plan::Stage;
+
+/// Winding down closes a connection that has sent nothing yet, so a new one gets this long to speak.
+const FIRST_REQUEST: Duration = Duration::from_millis(100);
+
+/// How long a generation lasts while draining, so that no newcomer is pinned here either.
+const DRAINING_GENERATION: Duration = Duration::from_secs(1);
+
+/// Connections accepted ahead of the framework, and taken from the backlog at the very end.
+const BACKLOG: usize = 128;
+
+/// A running server, from `axum::serve` or `tonic::serve`. It resolves after its manager's shutdown,
+/// with the report.
+///
+/// # Errors
+///
+/// Only if the framework's server fails.
+///
+/// # Cancel safety
+///
+/// Dropping it closes the listener and cuts every connection. It does not shut the manager down.
+#[must_use = "a server does nothing unless it is awaited or registered"]
+pub struct Serve {
+    manager: ShutdownManager,
+    server: lifecycle::Server,
+}
+
+impl Serve {
+    /// `start` runs the framework's server on a feed of connections, until a signal.
+    pub(crate) fn new<A, F>(
+        manager: &ShutdownManager,
+        connections: Connections,
+        incoming: impl Stream<Item = A> + Send + 'static,
+        start: impl FnMut(BoxStream<'static, A>, BoxFuture<'static, ()>) -> F + Send + 'static,
+    ) -> Self
+    where
+        A: Send + 'static,
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let generations = Generations { start, tasks: JoinSet::new(), current: None, connections };
+        Self {
+            manager: manager.clone(),
+            server: generations.run(manager.clone(), incoming).boxed(),
+        }
+    }
+
+    /// Hands the server to a lifecycle, and [registers](ShutdownManager::register_shutdown) its
+    /// manager.
+    ///
+    /// It serves from the moment the lifecycle runs, so that probes are answered during the start.
+    /// Streams are refused until then, and ordinary requests are treated as while draining.
+    pub fn register_shutdown(self, lifecycle: &Lifecycle) {
+        lifecycle.register(&self.manager, Some(self.server));
+    }
+}
+
+impl Future for Serve {
+    type Output = io::Result<ShutdownReport>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.server.poll_unpin(cx)
+    }
+}
+
+impl fmt::Debug for Serve {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Serve").field("manager", &self.manager).finish_non_exhaustive()
+    }
+}
+
+struct Generations<A, S> {
+    start: S,
+    tasks: JoinSet<io::Result<()>>,
+    /// The newest generation's feed, and when it began. Dropping the feed retires it.
+    current: Option<(mpsc::Sender<A>, Instant)>,
+    connections: Connections,
+}
+
+impl<A, S, F> Generations<A, S>
+where
+    A: Send + 'static,
+    S: FnMut(BoxStream<'static, A>, BoxFuture<'static, ()>) -> F,
+    F: Future<Output = io::Result<()>> + Send + 'static,
+{
+    async fn run(
+        mut self,
+        manager: ShutdownManager,
+        incoming: impl Stream<Item = A>,
+    ) -> io::Result<ShutdownReport> {
+        self.accept_until_stopped(&manager, incoming).await?;
+        self.current = None;
+        let wound_down = async { while self.tasks.join_next().await.is_some() {} };
+        Ok(self.connections.flush_after(wound_down).await)
+    }
+
+    async fn accept_until_stopped(
+        &mut self,
+        manager: &ShutdownManager,
+        incoming: impl Stream<Item = A>,
+    ) -> io::Result<()> {
+        let mut incoming = pin!(incoming.fuse());
+        let (mut stages, mut is_draining) = (manager.stages(), false);
+        loop {
+            let began = self.current.as_ref().map(|(_, began)| *began).filter(|_| is_draining);
+            let too_old = async {
+                match began {
+                    Some(began) => sleep_until(began + DRAINING_GENERATION).await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                notice = stages.next() => match notice.map(|notice| notice.stage()) {
+                    None | Some(Stage::Stopped) => break,
+                    Some(stage) => {
+                        let was_draining = std::mem::replace(&mut is_draining, stage >= Stage::Draining);
+                        self.current.take_if(|_| is_draining && !was_draining);
+                    }
+                },
+                () = too_old => self.current = None,
+                Some(ended) = self.tasks.join_next() => ended??,
+                Some(connection) = incoming.next() => self.feed(connection).await,
+            }
+        }
+        // Closing the listener would reset connections that the system has accepted already.
+        for _ in 0..BACKLOG {
+            let Some(connection) = incoming.next().now_or_never().flatten() else { break };
+            self.feed(connection).await;
+        }
+        Ok(())
+    }
+
+    async fn feed(&mut self, connection: A) {
+        let (feed, _) = self.current.get_or_insert_with(|| {
+            let (feed, fed) = mpsc::channel(BACKLOG);
+            let (connections, retired) = generation(fed);
+            self.tasks.spawn((self.start)(connections, retired));
+            (feed, Instant::now())
+        });
+        // If the generation has failed, `join_next` says why.
+        let _ = feed.send(connection).await;
+    }
+}
+
+/// Connections that never end, and a signal that comes once the last has had its time to speak.
+fn generation<A: Send + 'static>(
+    mut fed: mpsc::Receiver<A>,
+) -> (BoxStream<'static, A>, BoxFuture<'static, ()>) {
+    let (retire, retired) = oneshot::channel();
+    let (mut retire, mut last_fed) = (Some(retire), Instant::now());
+    let connections = stream::poll_fn(move |cx| match std::task::ready!(fed.poll_recv(cx)) {
+        Some(connection) => {
+            last_fed = Instant::now();
+            Poll::Ready(Some(connection))
+        }
+        None => {
+            retire.take().map(|retire| retire.send(last_fed));
+            Poll::Pending
+        }
+    });
+    let signal = async move {
+        if let Ok(last_fed) = retired.await {
+            sleep_until(last_fed + FIRST_REQUEST).await;
+        }
+    };
+    (connections.boxed(), signal.boxed())
+}
+
+/// Connections are tasks of their own, and would outlive a server that is dropped.
+impl<A, S> Drop for Generations<A, S> {
+    fn drop(&mut self) {
+        self.connections.cut();
+    }
+}

@@ -1,0 +1,115 @@
+//! Where server-sent events end, and the two that this crate sends.
+//!
+//! The grammar is that of the HTML standard, "Parsing an event stream".
+
+use std::mem;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::json;
+
+use super::headers;
+use crate::error::ShutdownInProgress;
+
+pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// It has no id, so the client keeps its last one; and it has data, or it would not be dispatched.
+pub(super) fn shutdown_event(error: &ShutdownInProgress) -> Bytes {
+    let retry = headers::retry_millis(error);
+    let data = json!({
+        "reason": error.reason().as_str(),
+        "scope": error.scope(),
+        "retry_after_ms": retry,
+        "hand_over": error.hand_over(),
+    });
+    format!("event: shutdown\nretry: {retry}\ndata: {data}\n\n").into()
+}
+
+pub(super) fn draining_event(time_left: Option<Duration>) -> Bytes {
+    let data = json!({ "seconds_left": time_left.map(|left| left.as_millis() as f64 / 1000.0) });
+    format!("event: draining\ndata: {data}\n\n").into()
+}
+
+/// One more than the longest line that matters: a byte order mark and `event: shutdown`.
+const HEAD: usize = 19;
+
+#[derive(Debug, Default)]
+pub(super) struct Scanner {
+    /// The start of the line that is not complete yet.
+    head: [u8; HEAD],
+    head_len: usize,
+    past_first_line: bool,
+    after_cr: bool,
+    event: Event,
+    /// Whether the last event that a client would dispatch was named `shutdown`.
+    pub(super) said_shutdown: bool,
+}
+
+/// The event that is not complete yet.
+#[derive(Debug, Default)]
+struct Event {
+    has_fields: bool,
+    has_data: bool,
+    is_shutdown: bool,
+}
+
+impl Scanner {
+    pub(super) fn is_at_start(&self) -> bool {
+        !self.past_first_line && self.head_len == 0
+    }
+
+    pub(super) fn is_between_events(&self) -> bool {
+        !self.event.has_fields && self.line().is_empty()
+    }
+
+    /// Returns the last offset in the chunk that is between events.
+    pub(super) fn scan(&mut self, chunk: &[u8]) -> Option<usize> {
+        let (mut start, mut boundary) = (0, None);
+        for end in memchr::memchr2_iter(b'\r', b'\n', chunk) {
+            self.extend_line(&chunk[start..end]);
+            let completes_crlf = self.after_cr && chunk[end] == b'\n';
+            if !completes_crlf {
+                self.end_line();
+            }
+            self.after_cr = chunk[end] == b'\r';
+            start = end + 1;
+            if !self.event.has_fields {
+                boundary = Some(start);
+            }
+        }
+        self.extend_line(&chunk[start..]);
+        boundary
+    }
+
+    fn extend_line(&mut self, text: &[u8]) {
+        let kept = text.len().min(HEAD - self.head_len);
+        self.head[self.head_len..][..kept].copy_from_slice(&text[..kept]);
+        self.head_len += kept;
+        self.after_cr &= text.is_empty();
+    }
+
+    fn line(&self) -> &[u8] {
+        let line = &self.head[..self.head_len];
+        line.strip_prefix(BYTE_ORDER_MARK).filter(|_| !self.past_first_line).unwrap_or(line)
+    }
+
+    fn end_line(&mut self) {
+        let line = self.line();
+        let is_shutdown = matches!(line, b"event: shutdown" | b"event:shutdown");
+        match line.split(|&byte| byte == b':').next().unwrap_or_default() {
+            _ if line.is_empty() => {
+                let event = mem::take(&mut self.event);
+                if event.has_data {
+                    self.said_shutdown = event.is_shutdown;
+                }
+            }
+            b"data" => (self.event.has_fields, self.event.has_data) = (true, true),
+            b"event" => (self.event.has_fields, self.event.is_shutdown) = (true, is_shutdown),
+            b"id" => self.event.has_fields = true,
+            // Comments, `retry` and unknown fields leave nothing that would stick to our event.
+            _ => {}
+        }
+        self.head_len = 0;
+        self.past_first_line = true;
+    }
+}
