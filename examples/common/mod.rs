@@ -1,0 +1,56 @@
+//! The flags and the start-up that the example servers share.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use stream_shutdown::{BoxError, ShutdownManager};
+use tokio::net::TcpListener;
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Policy {
+    /// How long to keep admitting streams after readiness fails
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
+    ready_delay: Duration,
+    /// How long open streams may carry on; 0 closes them at once
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    grace: Duration,
+    /// The time over which the remaining streams are closed
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
+    spread: Duration,
+    /// How long last bytes have to leave before connections are cut
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    flush: Duration,
+}
+
+impl Policy {
+    pub fn manager(&self) -> ShutdownManager {
+        ShutdownManager::builder()
+            .readiness_delay(self.ready_delay)
+            .grace_period(self.grace)
+            .spread(self.spread)
+            .flush_timeout(self.flush)
+            .build()
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().and_then(|n| Duration::try_from_secs_f64(n).ok());
+    seconds.ok_or("expected a number of seconds, such as 0, 2 or 0.5")
+}
+
+pub fn log_to_stderr() {
+    let is_terminal = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(is_terminal).init();
+}
+
+pub async fn listen(address: &str) -> Result<TcpListener, BoxError> {
+    let bound = TcpListener::bind(address).await;
+    Ok(bound.map_err(|error| format!("cannot listen on {address}: {error}"))?)
+}
+
+/// Prints an error as a sentence, where returning it from `main` would print its `Debug`.
+pub fn fail<T>(error: BoxError) -> T {
+    eprintln!("error: {error}");
+    std::process::exit(1)
+}
