@@ -1,11 +1,12 @@
 //! Runs a job's steps on time: on the caller's runtime if it can, else on a thread.
 
-use std::thread;
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::{future, io, thread};
 
 use tokio::runtime::{self, Handle};
 use tokio::time::{self, Instant};
 
-use crate::registry::Listener;
+use crate::registry::{Listener, contain};
 
 pub(crate) fn now() -> Instant {
     Instant::now()
@@ -38,8 +39,8 @@ impl Job {
     }
 }
 
-/// Moves an unfinished job to a thread. That covers having no runtime, one that has shut down or
-/// does so later, and one without a timer, where the task panics.
+/// Moves an unfinished job to the fallback thread. That covers having no runtime, one that has shut
+/// down or does so later, and one without a timer, where the task panics.
 struct Rescue(Option<Job>);
 
 impl Rescue {
@@ -54,12 +55,33 @@ impl Rescue {
 impl Drop for Rescue {
     fn drop(&mut self) {
         let Some(mut job) = self.0.take() else { return };
-        let thread = thread::Builder::new().name("stream-shutdown".into()).spawn(move || {
-            let runtime = runtime::Builder::new_current_thread().enable_time().build();
-            runtime.expect("a runtime without I/O asks nothing of the system").block_on(job.run());
-        });
-        if let Err(error) = thread {
-            tracing::error!(%error, "no timer thread: streams will close only if forced");
+        match fallback() {
+            Ok(runtime) => drop(runtime.spawn(async move { job.run().await })),
+            Err(error) => contain(|| {
+                tracing::error!(%error, "no timer thread: streams will close only if forced");
+            }),
         }
     }
+}
+
+/// One thread for the whole process, since a runtime that shuts down may drop a job for each of
+/// thousands of scopes. It starts when first needed, and sleeps while it has no job.
+fn fallback() -> io::Result<Handle> {
+    static STARTED: Mutex<Option<Handle>> = Mutex::new(None);
+    let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(runtime) = &*started {
+        return Ok(runtime.clone());
+    }
+    // Built on the thread, because a runtime cannot be dropped in a task if the spawn fails.
+    let (built, handle) = mpsc::channel();
+    thread::Builder::new().name("stream-shutdown".into()).spawn(move || {
+        match runtime::Builder::new_current_thread().enable_time().build() {
+            Ok(runtime) => {
+                let _ = built.send(Ok(runtime.handle().clone()));
+                runtime.block_on(future::pending())
+            }
+            Err(error) => drop(built.send(Err(error))),
+        }
+    })?;
+    Ok(started.insert(handle.recv().map_err(io::Error::other)??).clone())
 }
