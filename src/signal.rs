@@ -20,10 +20,12 @@ impl ShutdownManager {
     /// Outside a tokio runtime that has I/O enabled, or if this manager or a relative is registered
     /// with a lifecycle, whose order of phases it would bypass.
     pub fn shutdown_on_signal(&self) -> io::Result<()> {
+        let allowed =
+            |yes: bool| yes.then_some(()).ok_or_else(|| io::Error::other(TRIGGER_CONFLICT));
+        // Asked first, because a handler that nobody listens to would swallow SIGTERM for good.
+        allowed(self.link().may_claim(Trigger::Manager))?;
         let mut signals = Signals::listen()?;
-        if !self.link().claim(Trigger::Manager) {
-            return Err(io::Error::other(TRIGGER_CONFLICT));
-        }
+        allowed(self.link().claim(Trigger::Manager))?;
         let manager = self.clone();
         tokio::spawn(async move {
             signals.next().await;

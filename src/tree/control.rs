@@ -99,6 +99,12 @@ impl Link {
         *self.tree.0.lock().trigger.get_or_insert(trigger) == trigger
     }
 
+    /// What [`Self::claim`] would return now.
+    #[cfg(feature = "signal")]
+    pub(crate) fn may_claim(&self, trigger: super::Trigger) -> bool {
+        self.tree.0.lock().trigger.is_none_or(|claimed| claimed == trigger)
+    }
+
     /// The scope's last handle is gone.
     pub(crate) fn abandon(&self) {
         self.tree.update(|nodes, effects| {
