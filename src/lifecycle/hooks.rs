@@ -1,6 +1,5 @@
 //! Hooks that are running, by name.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -18,18 +17,19 @@ pub(super) struct Hook<T = ()> {
 /// Dropping it drops the hooks that are left.
 pub(super) struct Running<T = ()> {
     tasks: JoinSet<Result<T, BoxError>>,
-    names: BTreeMap<task::Id, Arc<str>>,
+    /// In the order of adding, which is the order of reporting.
+    names: Vec<(task::Id, Arc<str>)>,
 }
 
 impl<T: Send + 'static> Running<T> {
     pub(super) fn spawn(hooks: impl IntoIterator<Item = Hook<T>>) -> Self {
-        let mut running = Self { tasks: JoinSet::new(), names: BTreeMap::new() };
+        let mut running = Self { tasks: JoinSet::new(), names: Vec::new() };
         hooks.into_iter().for_each(|hook| running.add(hook));
         running
     }
 
     pub(super) fn add(&mut self, Hook { name, future }: Hook<T>) {
-        self.names.insert(self.tasks.spawn(future).id(), name);
+        self.names.push((self.tasks.spawn(future).id(), name));
     }
 
     /// The next hook to end, or `None` if none is left. Cancel safe.
@@ -38,7 +38,7 @@ impl<T: Send + 'static> Running<T> {
             Ok(returned) => returned,
             Err(panic) => (panic.id(), Err(panic.into())),
         };
-        let name = self.names.remove(&id)?;
+        let (_, name) = self.names.remove(self.names.iter().position(|named| named.0 == id)?);
         Some(result.map_err(|error| HookFailure::new(name, error)))
     }
 
@@ -48,7 +48,7 @@ impl<T: Send + 'static> Running<T> {
         while let Some(Some(result)) = task::unconstrained(self.next()).now_or_never() {
             results.push(result);
         }
-        results.extend(self.names.into_values().map(|name| Err(HookFailure::new(name, cause))));
+        results.extend(self.names.into_iter().map(|(_, name)| Err(HookFailure::new(name, cause))));
         results
     }
 }

@@ -38,6 +38,7 @@ pub use self::probes::{ProbeFailure, Probes};
 pub use self::report::{HookFailure, LifecycleReport};
 use crate::error::BoxError;
 use crate::manager::ShutdownManager;
+use crate::registry::contain;
 use crate::report::ShutdownReport;
 use crate::schedule::plan::Stage;
 use crate::signal::TRIGGER_CONFLICT;
@@ -167,7 +168,9 @@ impl Lifecycle {
         let needs = stages.fold(link.policy.flush_timeout, Duration::saturating_add);
         if needs > self.deadline {
             let deadline = self.deadline;
-            tracing::warn!(scope = ?name, ?needs, ?deadline, "the policy does not fit the deadline");
+            contain(|| {
+                tracing::warn!(scope = ?name, ?needs, ?deadline, "the policy does not fit the deadline");
+            });
         }
         link.rest_in(Some(Stage::Starting));
         let conflict = !link.claim(Trigger::Lifecycle);

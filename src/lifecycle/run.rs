@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::hooks::{Hook, Running};
 use super::{HookFailure, Hooks, Lifecycle, LifecycleReport, Parts, Phase};
 use crate::manager::ShutdownManager;
+use crate::registry::contain;
 use crate::report::ShutdownReport;
 use crate::schedule::plan::Stage;
 use crate::signal::Signals;
@@ -57,7 +58,7 @@ impl Lifecycle {
         let mut stop = pin!(stop);
         if run.start(stop.as_mut()).await {
             run.managers.iter().for_each(|manager| manager.link().rest_in(None));
-            tracing::info!("started");
+            contain(|| tracing::info!("started"));
             tokio::select! {
                 () = stop => {}
                 Some(result) = run.flushes.next() => run.report.note(result),
@@ -71,7 +72,7 @@ impl Lifecycle {
             let _ = timeout(self.deadline, until_hurried(&hurried)).await;
             hurried.send_replace(true);
             managers.iter().for_each(ShutdownManager::force);
-            tracing::warn!("out of time: hurrying");
+            contain(|| tracing::warn!("out of time: hurrying"));
             pending().await
         };
         let mut report = tokio::select! {
@@ -151,7 +152,7 @@ impl Run {
     }
 
     async fn stop(mut self) -> LifecycleReport {
-        tracing::info!("stopping");
+        contain(|| tracing::info!("stopping"));
         for (phase, hooks) in mem::take(&mut self.phases).into_iter().rev() {
             let stopping = Running::spawn(hooks.stop);
             let limit = sleep(hooks.timeout.unwrap_or(DEFAULT_PHASE_TIMEOUT));
