@@ -142,7 +142,16 @@ impl Counts {
 
 impl fmt::Debug for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        let Tally { open, held, finished, dropped, closed, refused, failed_hooks } = &self.0;
+        f.debug_struct("Counts")
+            .field("open", open)
+            .field("held", held)
+            .field("finished", finished)
+            .field("dropped", dropped)
+            .field("closed", closed)
+            .field("refused", refused)
+            .field("failed_hooks", failed_hooks)
+            .finish()
     }
 }
 
