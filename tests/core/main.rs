@@ -1,0 +1,29 @@
+//! The transport-free core, through its public API.
+
+mod logs;
+mod support;
+
+mod activation;
+mod drains;
+mod durations;
+mod errors;
+mod events;
+mod foreign_code;
+mod lifetimes;
+#[cfg(feature = "metrics")]
+mod meters;
+mod model;
+mod notices;
+mod pacing;
+mod permits;
+#[cfg(feature = "tower")]
+mod query;
+mod reports;
+mod revocation;
+mod runtimes;
+mod scopes;
+mod shutdown;
+#[cfg(feature = "signal")]
+mod signals;
+mod tracking;
+mod traits;

@@ -1,0 +1,11 @@
+//! The lifecycle and its probes, with no transport and no signals.
+#![cfg(feature = "lifecycle")]
+
+#[path = "../core/logs.rs"]
+mod logs;
+mod support;
+
+mod deadlines;
+mod order;
+mod probes;
+mod streams;

@@ -1,0 +1,271 @@
+//! A lost wake-up shows as a deadlock, which loom reports.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use futures::stream::{self, Pending, Stream, StreamExt};
+use loom::future::block_on;
+use loom::thread::{self, JoinHandle};
+
+use crate::error::ShutdownInProgress;
+use crate::manager::ShutdownManager;
+use crate::registry::Reason;
+use crate::schedule::driver;
+use crate::tracked::Tracked;
+use crate::{Stage, sync};
+
+const GRACE: Duration = Duration::from_secs(1);
+
+fn model(test: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.max_branches = 10_000;
+    builder.check(move || {
+        let whole = move || {
+            test();
+            driver::forget_timers();
+        };
+        spawn(0, whole).join().unwrap();
+    });
+}
+
+/// Loom's default stack is too small for a debug build of a page.
+fn spawn<T: Send + 'static>(
+    shard: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    let thread = thread::Builder::new().stack_size(1 << 15).spawn(move || {
+        sync::use_shard(shard);
+        work()
+    });
+    thread.unwrap()
+}
+
+fn beside<T: Send + 'static>(
+    manager: &ShutdownManager,
+    work: impl FnOnce(&ShutdownManager) -> T + Send + 'static,
+) -> JoinHandle<T> {
+    let manager = manager.clone();
+    spawn(1, move || work(&manager))
+}
+
+fn idle(manager: &ShutdownManager) -> Tracked<Pending<()>> {
+    manager.track(stream::pending())
+}
+
+fn now<F: Future>(future: F) -> Option<F::Output> {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}
+
+fn reason(item: Option<Result<(), ShutdownInProgress>>) -> Reason {
+    item.expect("a stream that is cut short must not look complete").unwrap_err().reason()
+}
+
+#[test]
+fn a_track_that_races_a_shutdown_is_refused_or_closed() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let tracker = beside(&manager, idle);
+        let report = now(manager.shutdown()).unwrap();
+        let mut stream = tracker.join().unwrap();
+        let reason = reason(now(stream.next()).expect("the stream was missed"));
+        assert_eq!(report.counts().closed(), u64::from(reason == Reason::Closed));
+        assert_eq!(manager.active(), 0);
+    });
+}
+
+#[test]
+fn a_first_poll_that_races_a_close_is_woken() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let mut stream = idle(&manager);
+        let closer = beside(&manager, |manager| drop(manager.shutdown()));
+        assert_eq!(reason(block_on(stream.next())), Reason::Closed);
+        closer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_change_of_waker_that_races_a_close_is_woken() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let mut stream = idle(&manager);
+        assert!(now(stream.next()).is_none());
+        let closer = beside(&manager, ShutdownManager::force);
+        assert_eq!(reason(block_on(stream.next())), Reason::Forced);
+        closer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_permit_that_waits_as_it_is_closed_is_woken() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let permit = manager.admit().unwrap();
+        let closer = beside(&manager, ShutdownManager::force);
+        assert_eq!(block_on(permit.closed()).reason(), Reason::Forced);
+        closer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_drop_that_races_a_close_is_counted_once() {
+    model(|| {
+        let manager = ShutdownManager::with_grace_period(GRACE);
+        let stream = idle(&manager);
+        let shutdown = manager.shutdown();
+        let dropper = spawn(1, move || drop(stream));
+        driver::fire_after(GRACE);
+        let counts = block_on(shutdown).counts();
+        dropper.join().unwrap();
+        assert_eq!((counts.dropped() + counts.closed(), manager.active()), (1, 0));
+    });
+}
+
+#[test]
+fn a_last_drop_that_races_the_start_of_a_grace_period_ends_it() {
+    model(|| {
+        let manager = ShutdownManager::with_grace_period(GRACE);
+        let stream = idle(&manager);
+        let dropper = spawn(1, move || drop(stream));
+        assert_eq!(block_on(manager.shutdown()).stage(), Stage::Stopped);
+        dropper.join().unwrap();
+    });
+}
+
+#[test]
+fn releases_on_two_shards_wake_released() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let streams = (idle(&manager), beside(&manager, idle).join().unwrap());
+        let dropper = spawn(1, move || drop(streams));
+        block_on(manager.released());
+        assert_eq!(manager.active(), 0);
+        dropper.join().unwrap();
+    });
+}
+
+#[test]
+fn a_permit_that_hands_over_to_a_child_shows_no_false_zero() {
+    model(|| {
+        let manager = ShutdownManager::with_grace_period(GRACE);
+        // The permit is in the shard that a count reads last, and its thread in the one read first.
+        let permit = beside(&manager, |manager| manager.admit().unwrap()).join().unwrap();
+        let heir = spawn(0, move || permit.track(stream::pending::<()>()));
+        assert_ne!(manager.active(), 0);
+        assert!(now(manager.released()).is_none());
+        assert!(now(manager.shutdown()).is_none());
+        drop(heir.join().unwrap());
+        assert!(now(manager.closed()).is_some());
+    });
+}
+
+#[test]
+fn work_that_moves_between_shards_shows_no_false_zero() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let (old, handle) = (beside(&manager, idle).join().unwrap(), manager.clone());
+        let mover = spawn(0, move || {
+            let new = idle(&handle);
+            drop(old);
+            new
+        });
+        assert!(now(manager.released()).is_none());
+        drop(mover.join().unwrap());
+    });
+}
+
+#[test]
+fn a_child_that_races_its_permits_close_is_refused_or_closed() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let permit = manager.admit().unwrap();
+        let parent = spawn(1, move || permit.track(stream::pending::<()>()));
+        manager.force();
+        let mut child = parent.join().unwrap();
+        let reason = reason(now(child.next()).expect("the child was missed"));
+        assert!(matches!(reason, Reason::Refused | Reason::Forced));
+    });
+}
+
+#[test]
+fn a_timer_that_races_a_resume_closes_nothing_admitted_after_it() {
+    model(|| {
+        let manager = ShutdownManager::with_grace_period(GRACE);
+        let mut old = idle(&manager);
+        let drain = manager.drain();
+        let timer = spawn(1, || driver::fire_after(GRACE));
+        manager.resume().unwrap();
+        let mut new = idle(&manager);
+        timer.join().unwrap();
+        assert!(now(new.next()).is_none());
+        assert_eq!(manager.stage(), Stage::Running);
+        assert_eq!(now(drain).unwrap().counts().closed(), u64::from(now(old.next()).is_some()));
+    });
+}
+
+#[test]
+fn a_scope_made_as_its_parent_shuts_down_is_not_missed() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let maker = beside(&manager, |manager| {
+            let scope = manager.scope("scope").build();
+            (idle(&scope), scope)
+        });
+        let report = now(manager.shutdown()).unwrap();
+        let (mut stream, scope) = maker.join().unwrap();
+        let reason = reason(now(stream.next()).expect("the stream was missed"));
+        assert_eq!(report.counts().closed(), u64::from(reason == Reason::Closed));
+        assert_eq!(scope.stage(), Stage::Stopped);
+    });
+}
+
+#[test]
+fn a_scope_whose_last_handle_and_last_stream_go_at_once_is_freed() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let scope = manager.scope("scope").build();
+        let (stream, registry) = (idle(&scope), Arc::downgrade(scope.registry()));
+        let dropper = spawn(1, move || drop(stream));
+        drop(scope);
+        dropper.join().unwrap();
+        assert_eq!(registry.strong_count(), 0);
+    });
+}
+
+#[test]
+fn a_revocation_that_races_a_poll_loses_no_item_and_drops_the_source() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let yielded = Arc::new(AtomicUsize::new(0));
+        let counter = yielded.clone();
+        let source =
+            stream::iter([()]).inspect(move |()| _ = counter.fetch_add(1, Ordering::SeqCst));
+        let stream = manager.track_revocable(source.chain(stream::pending()));
+        let closer = beside(&manager, ShutdownManager::force);
+        let mut items = block_on(stream.collect::<Vec<_>>());
+        closer.join().unwrap();
+        assert_eq!(reason(items.pop()), Reason::Forced);
+        assert!(items.iter().all(Result::is_ok));
+        assert_eq!(items.len(), yielded.load(Ordering::SeqCst));
+        assert_eq!(manager.active(), 0);
+    });
+}
+
+#[test]
+fn a_revocation_that_races_the_last_poll_releases_the_stream() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let closer = beside(&manager, ShutdownManager::force);
+        let mut stream = manager.track_revocable(stream::repeat(()));
+        let _ = now(stream.next());
+        closer.join().unwrap();
+        assert_eq!(manager.active(), 0);
+    });
+}

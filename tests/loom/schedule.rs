@@ -1,0 +1,41 @@
+//! The real plans and pace, under a driver whose timers a model fires by hand.
+
+#[path = "../../src/schedule/pace.rs"]
+pub(crate) mod pace;
+#[path = "../../src/schedule/plan.rs"]
+pub(crate) mod plan;
+
+pub(crate) mod driver {
+    use std::cell::{Cell, RefCell};
+    use std::time::Duration;
+
+    use tokio::time::Instant;
+
+    use crate::registry::Listener;
+
+    type Step = Box<dyn FnMut() -> Option<Instant> + Send>;
+
+    // All the threads of a model run on one real thread, so they share these.
+    thread_local! {
+        static NOW: Cell<Instant> = Cell::new(Instant::now());
+        static TIMERS: RefCell<Vec<Step>> = const { RefCell::new(Vec::new()) };
+    }
+
+    pub(crate) fn now() -> Instant {
+        NOW.get()
+    }
+
+    pub(crate) fn drive(_: Listener, step: impl FnMut() -> Option<Instant> + Send + 'static) {
+        TIMERS.with_borrow_mut(|timers| timers.push(Box::new(step)));
+    }
+
+    /// Moves the clock on, and gives each timer one last step.
+    pub(crate) fn fire_after(time: Duration) {
+        NOW.set(now() + time);
+        TIMERS.take().into_iter().for_each(|mut step| _ = step());
+    }
+
+    pub(crate) fn forget_timers() {
+        TIMERS.take();
+    }
+}

@@ -1,0 +1,34 @@
+//! Stands in for the library's `sync`.
+
+use std::cell::Cell;
+
+pub(crate) use loom::sync::MutexGuard;
+pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+
+#[derive(Debug, Default)]
+pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(loom::sync::Mutex::new(value))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap()
+    }
+}
+
+pub(crate) fn shard_count() -> usize {
+    2
+}
+
+loom::thread_local!(static NUMBER: Cell<usize> = Cell::new(0));
+
+pub(crate) fn thread_number() -> usize {
+    NUMBER.with(Cell::get)
+}
+
+/// Picks the shard that the current thread admits into.
+pub(crate) fn use_shard(number: usize) {
+    NUMBER.with(|cell| cell.set(number));
+}
