@@ -1,0 +1,119 @@
+"""Chromium against the sse example and its page."""
+
+import os
+import re
+import unittest
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+from servers import PATIENCE, Server
+
+# The page keeps only its newest rows, so note each as it is added.
+RECORD_IDS = """
+window.ids = [];
+new MutationObserver(changes => {
+  for (const node of changes.flatMap(change => [...change.addedNodes])) {
+    if (node.nodeName === "LI") ids.push(Number(node.textContent.match(/^#(\\d*)/)[1]));
+  }
+}).observe(document, { childList: true, subtree: true });
+"""
+
+OPEN_SOCKET = """() => {
+  window.heard = [];
+  const socket = new WebSocket(`ws://${location.host}/ws?every_ms=10`);
+  socket.onmessage = event => heard.push(event.data);
+  socket.onclose = ({ code, wasClean }) => window.ending = { code, wasClean };
+}"""
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+def screenshot(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder, f"page-{name}.png"))
+
+
+class BrowserTest(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        playwright = cls.enterClassContext(sync_playwright())
+        cls.browser = playwright.chromium.launch(
+            executable_path=os.environ["CHROMIUM"], args=["--disable-gpu", "--disable-quic"]
+        )
+        cls.addClassCleanup(cls.browser.close)
+
+    def open(self, server, path="/"):
+        page = self.browser.new_page(viewport={"width": 800, "height": 680})
+        self.addCleanup(page.close)
+        page.set_default_timeout(PATIENCE * 1000)
+        page.add_init_script(RECORD_IDS)
+        page.goto(f"http://{server.address}{path}")
+        return page
+
+    def assert_feed_carries_on(self, page):
+        """More rows come, and all that the page has ever shown count up from 1."""
+        page.wait_for_function("had => ids.length >= had + 5", arg=page.evaluate("ids.length"))
+        ids = page.evaluate("ids")
+        self.assertEqual(ids, list(range(1, len(ids) + 1)))
+
+    def test_page_counts_down_and_resumes_after_a_restart(self):
+        server = self.enterContext(Server("sse", grace=8))
+        page = self.open(server)
+        state, banner = page.locator("#state"), page.locator("#banner")
+        page.wait_for_function("ids.length >= 15")
+        expect(state).to_have_text("connected")
+        expect(banner).to_be_hidden()
+        screenshot(page, "connected")
+
+        server.signal()
+        expect(state).to_have_text("draining")
+        expect(banner).to_be_visible()
+        expect(banner).to_have_text(re.compile(r"restarts in [5-8] s"))
+        screenshot(page, "draining")
+        self.assert_feed_carries_on(page)
+        expect(banner).to_have_text(re.compile(r"restarts in [1-4] s"))
+
+        self.assertEqual(server.wait(), 0, server.output())
+        expect(state).to_have_text("reconnecting")
+        expect(banner).to_contain_text("gone away")
+        screenshot(page, "reconnecting")
+
+        server.start()
+        self.assert_feed_carries_on(page)
+        expect(state).to_have_text("connected")
+        expect(banner).to_be_hidden()
+
+    def test_event_source_refused_while_draining_keeps_reconnecting(self):
+        server = self.enterContext(Server("sse", grace=600))
+        # Its stream holds the drain open for as long as the test needs.
+        early = self.open(server)
+        expect(early.locator("#state")).to_have_text("connected")
+        server.signal()
+        expect(early.locator("#state")).to_have_text("draining")
+
+        late = self.open(server)
+        expect(late.locator("#banner")).to_contain_text("gone away")
+        with late.expect_response("**/events") as second_try:
+            expect(late.locator("#state")).to_have_text("reconnecting")
+        self.assertEqual(second_try.value.status, 200)
+        self.assertRegex(second_try.value.text(), r"\Aevent: shutdown\nretry: \d+\ndata: .*\n\n\Z")
+        self.assertEqual(late.evaluate("ids"), [])
+
+        early.close()
+        self.assertEqual(server.wait(), 0, server.output())
+        server.start()
+        self.assert_feed_carries_on(late)
+
+    def test_websocket_is_closed_with_service_restart(self):
+        server = self.enterContext(Server("sse", grace=0))
+        page = self.open(server, "/healthz")
+        page.evaluate(OPEN_SOCKET)
+        page.wait_for_function("heard.length >= 5")
+
+        server.signal()
+        ending = page.wait_for_function("window.ending").json_value()
+        self.assertEqual(ending, {"code": 1012, "wasClean": True})
+        heard = page.evaluate("heard")
+        self.assertEqual(heard, [f"event {n + 1}" for n in range(len(heard))])
+        self.assertEqual(server.wait(), 0, server.output())
