@@ -47,7 +47,7 @@ impl Connections {
 
     /// Adds one connection, for an accept loop of your own.
     pub fn wrap<T>(&self, io: T) -> Connection<T> {
-        Connection::new(io, &self.cut_listener, self.open.subscribe())
+        Connection::new(io, &self.manager, &self.cut_listener, self.open.subscribe())
     }
 
     /// Adds every connection of an axum listener, or of a stream of connections such as tonic takes.

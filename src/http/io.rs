@@ -1,14 +1,19 @@
-//! A connection that can be cut from outside.
+//! A connection that can be cut from outside, and that closes without losing its last bytes.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
+use tokio::time::{Sleep, sleep};
 
+use crate::manager::ShutdownManager;
 use crate::registry::Listener;
+
+/// How HTTP/2 begins, and how TLS does, which may have HTTP/2 inside.
+const HTTP2_OPENINGS: [&[u8]; 2] = [b"PRI", &[0x16]];
 
 /// A connection whose reads and writes all fail once its [`Connections`](super::Connections) are cut.
 #[pin_project]
@@ -19,12 +24,30 @@ pub struct Connection<T> {
     // One for each direction, since the two halves may belong to different tasks.
     reader_cut: Listener,
     writer_cut: Listener,
+    /// Unknown until the client has said something.
+    may_be_http2: Option<bool>,
+    /// Present once our half is closed and the client's is awaited.
+    lingering: Option<Pin<Box<Sleep>>>,
+    manager: ShutdownManager,
     _counted: watch::Receiver<()>,
 }
 
 impl<T> Connection<T> {
-    pub(super) fn new(io: T, cut: &Listener, counted: watch::Receiver<()>) -> Self {
-        Self { io, reader_cut: cut.clone(), writer_cut: cut.clone(), _counted: counted }
+    pub(super) fn new(
+        io: T,
+        manager: &ShutdownManager,
+        cut: &Listener,
+        counted: watch::Receiver<()>,
+    ) -> Self {
+        Self {
+            io,
+            reader_cut: cut.clone(),
+            writer_cut: cut.clone(),
+            may_be_http2: None,
+            lingering: None,
+            manager: manager.clone(),
+            _counted: counted,
+        }
     }
 
     /// The connection that this wraps.
@@ -57,11 +80,17 @@ impl<T: AsyncRead> AsyncRead for Connection<T> {
     ) -> Poll<io::Result<()>> {
         let this = self.project();
         fail_if_cut(this.reader_cut, cx)?;
-        this.io.poll_read(cx, buf)
+        let before = buf.filled().len();
+        ready!(this.io.poll_read(cx, buf))?;
+        this.may_be_http2.get_or_insert_with(|| {
+            let first = &buf.filled()[before..];
+            HTTP2_OPENINGS.iter().any(|opening| first.starts_with(opening))
+        });
+        Poll::Ready(Ok(()))
     }
 }
 
-impl<T: AsyncWrite> AsyncWrite for Connection<T> {
+impl<T: AsyncRead + AsyncWrite> AsyncWrite for Connection<T> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -86,7 +115,30 @@ impl<T: AsyncWrite> AsyncWrite for Connection<T> {
         self.writer(cx)?.poll_flush(cx)
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.writer(cx)?.poll_shutdown(cx)
+    /// An HTTP/2 client sends window updates as it reads. One that reaches a closed socket resets
+    /// the connection, and the last messages and statuses are lost. So once draining has begun, this
+    /// discards input until the client has closed too. An HTTP/1 client reads in silence, and may
+    /// leave an idle connection open, so it is not waited for.
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.lingering.is_none() {
+            ready!(self.as_mut().writer(cx)?.poll_shutdown(cx))?;
+            if self.may_be_http2 != Some(true) || self.manager.registry().is_open() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        let mut this = self.project();
+        fail_if_cut(this.writer_cut, cx)?;
+        let limit = this.manager.link().policy.flush_timeout;
+        let out_of_time = this.lingering.get_or_insert_with(|| Box::pin(sleep(limit)));
+        let mut discarded = [0; 1024];
+        while out_of_time.as_mut().poll(cx).is_pending() {
+            let mut input = ReadBuf::new(&mut discarded);
+            if ready!(this.io.as_mut().poll_read(cx, &mut input)).is_err()
+                || input.filled().is_empty()
+            {
+                break;
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }

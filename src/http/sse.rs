@@ -5,13 +5,13 @@
 use std::mem;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use serde_json::json;
 
 use super::headers;
 use crate::error::ShutdownInProgress;
 
-pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// It has no id, so the client keeps its last one; and it has data, or it would not be dispatched.
 pub(super) fn shutdown_event(error: &ShutdownInProgress) -> Bytes {
@@ -30,15 +30,16 @@ pub(super) fn draining_event(time_left: Option<Duration>) -> Bytes {
     format!("event: draining\ndata: {data}\n\n").into()
 }
 
-/// One more than the longest line that matters: a byte order mark and `event: shutdown`.
-const HEAD: usize = 19;
+/// One more than the longest line that matters, which is `event: shutdown`.
+const HEAD: usize = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Scanner {
     /// The start of the line that is not complete yet.
     head: [u8; HEAD],
     head_len: usize,
-    past_first_line: bool,
+    /// How much of a leading byte order mark has been dropped, or all of it if there is none.
+    mark_dropped: usize,
     after_cr: bool,
     event: Event,
     /// Whether the last event that a client would dispatch was named `shutdown`.
@@ -54,12 +55,22 @@ struct Event {
 }
 
 impl Scanner {
-    pub(super) fn is_at_start(&self) -> bool {
-        !self.past_first_line && self.head_len == 0
+    /// Clients ignore the mark, unless an event of ours has gone out before it.
+    pub(super) fn drop_byte_order_mark(&mut self, chunk: &mut Bytes) {
+        while let (Some(expected), Some(byte)) =
+            (BYTE_ORDER_MARK.get(self.mark_dropped), chunk.first())
+        {
+            if byte == expected {
+                chunk.advance(1);
+                self.mark_dropped += 1;
+            } else {
+                self.mark_dropped = BYTE_ORDER_MARK.len();
+            }
+        }
     }
 
     pub(super) fn is_between_events(&self) -> bool {
-        !self.event.has_fields && self.line().is_empty()
+        !self.event.has_fields && self.head_len == 0
     }
 
     /// Returns the last offset in the chunk that is between events.
@@ -88,13 +99,8 @@ impl Scanner {
         self.after_cr &= text.is_empty();
     }
 
-    fn line(&self) -> &[u8] {
-        let line = &self.head[..self.head_len];
-        line.strip_prefix(BYTE_ORDER_MARK).filter(|_| !self.past_first_line).unwrap_or(line)
-    }
-
     fn end_line(&mut self) {
-        let line = self.line();
+        let line = &self.head[..self.head_len];
         let is_shutdown = matches!(line, b"event: shutdown" | b"event:shutdown");
         match line.split(|&byte| byte == b':').next().unwrap_or_default() {
             _ if line.is_empty() => {
@@ -110,6 +116,5 @@ impl Scanner {
             _ => {}
         }
         self.head_len = 0;
-        self.past_first_line = true;
     }
 }

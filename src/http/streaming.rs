@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::error::Error;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 use http_body::Frame;
 
@@ -42,7 +42,6 @@ pub(super) struct Streaming {
     stages: Option<Stages>,
     /// A `draining` event that waits for a boundary.
     notice: Option<Notice>,
-    has_announced: bool,
     /// At most three frames, which go out before the body is polled again.
     pub(super) ready: VecDeque<Frame<Bytes>>,
     /// The error that ends an opaque body, and whether hyper has had its turn to flush.
@@ -72,7 +71,7 @@ pub(super) fn promote(permit: Permit, site: Site) -> Result<Ticket, ShutdownInPr
 impl Streaming {
     pub(super) fn new(wire: Wire, hold: Hold, stages: Option<Stages>) -> Box<Self> {
         let (closing, notice, failure, ready) = Default::default();
-        Box::new(Self { wire, hold, closing, stages, notice, has_announced: false, ready, failure })
+        Box::new(Self { wire, hold, closing, stages, notice, ready, failure })
     }
 
     /// Looks for a close and for a notice, and sees to it that the task is woken for either.
@@ -125,13 +124,7 @@ impl Streaming {
     pub(super) fn on_data(&mut self, mut chunk: Bytes) -> (Bytes, Next) {
         let boundary = match &mut self.wire {
             Wire::Sse(scanner) => {
-                // A byte order mark after our own event would be read as part of a field's name.
-                if self.has_announced
-                    && scanner.is_at_start()
-                    && chunk.starts_with(sse::BYTE_ORDER_MARK)
-                {
-                    chunk.advance(sse::BYTE_ORDER_MARK.len());
-                }
+                scanner.drop_byte_order_mark(&mut chunk);
                 scanner.scan(&chunk)
             }
             Wire::Grpc(scanner) => {
@@ -227,7 +220,6 @@ impl Streaming {
         }
         if let Some(notice) = self.notice.take() {
             self.ready.push_back(Frame::data(sse::draining_event(notice.time_left())));
-            self.has_announced = true;
         }
         Next::Continue
     }

@@ -1,0 +1,13 @@
+//! The HTTP layer, polled by hand. The tests in `wire` put it on real sockets.
+#![cfg(feature = "http")]
+
+mod admission;
+#[path = "../support/events.rs"]
+mod events;
+mod grpc;
+mod harness;
+mod io;
+mod nesting;
+mod ordinary;
+mod rechunking;
+mod sse;

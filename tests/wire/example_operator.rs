@@ -1,0 +1,129 @@
+//! The operator's switch, as a process.
+
+use serde_json::{Value, json};
+
+use crate::client::*;
+use crate::process::{Process, TOKEN, command};
+
+async fn admin(server: &Process, method: &str, path: &str, body: &str) -> (u16, String) {
+    let headers = [("authorization", &*format!("bearer  {TOKEN}"))];
+    send(server.address, method, &format!("/admin/{path}"), &headers, body.to_owned())
+        .await
+        .text()
+        .await
+}
+
+async fn status(server: &Process) -> Value {
+    serde_json::from_str(&admin(server, "GET", "status", "").await.1).unwrap()
+}
+
+async fn start(flags: &str) -> Process {
+    let server = Process::start("operator", flags).await;
+    eventually(async || get(server.address, "/readyz").await.status() == 200).await;
+    server
+}
+
+#[tokio::test]
+async fn it_does_not_start_without_a_token() {
+    for token in [None, Some(""), Some(" \n"), Some("two words")] {
+        let mut command = command("operator");
+        command.env_remove("OPERATOR_TOKEN").envs(token.map(|token| ("OPERATOR_TOKEN", token)));
+        let output = soon(command.args(["--listen", "127.0.0.1:0"]).output()).await.unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(String::from_utf8(output.stderr).unwrap().contains("OPERATOR_TOKEN"));
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_token_changes_nothing() {
+    let server = start("").await;
+    let wrong =
+        [format!("Bearer {TOKEN}x"), format!("Basic {TOKEN}"), TOKEN.into(), "Bearer ".into()];
+    for (method, path) in
+        [("GET", "/admin/status"), ("POST", "/admin/drain"), ("POST", "/admin/resume")]
+    {
+        assert_eq!(send(server.address, method, path, &[], "").await.status(), 401);
+        for credentials in &wrong {
+            let reply =
+                send(server.address, method, path, &[("authorization", credentials)], "").await;
+            assert_eq!(reply.status(), 401, "{credentials}");
+        }
+    }
+    assert_eq!(status(&server).await["stage"], "running");
+}
+
+#[tokio::test]
+async fn a_bad_body_names_its_cause_and_changes_nothing() {
+    let server = start("").await;
+    let long_address = json!({"hand_over": "x".repeat(2000)}).to_string();
+    for (body, expected, cause) in [
+        ("{", 400, "EOF"),
+        (r#"{"grace": "long"}"#, 400, "grace"),
+        (r#"{"grace": -1, "hand_over": "b"}"#, 400, "grace"),
+        (r#"{"grase": 1}"#, 400, "grase"),
+        (&long_address, 400, "1024 bytes"),
+        (&" ".repeat(5000), 413, "length limit"),
+    ] {
+        let (status, text) = admin(&server, "POST", "drain", body).await;
+        assert!(status == expected && text.contains(cause), "{body}: {status} {text}");
+    }
+    assert_eq!(status(&server).await["stage"], "running");
+    admin(&server, "POST", "drain", "\r\n").await;
+    assert_eq!(
+        get(server.address, "/events").await.events().await[0].json()["hand_over"],
+        json!(null)
+    );
+}
+
+#[tokio::test]
+async fn a_drain_hands_over_and_a_resume_reopens() {
+    let mut server = start("").await;
+    let subscription = get(server.address, "/events").await;
+    let export = get(server.address, "/export").await;
+    let order = r#"{"grace": 600, "hand_over": "https://b.example"}"#;
+    let (_, answer) = admin(&server, "POST", "drain", order).await;
+    let answer: Value = serde_json::from_str(&answer).unwrap();
+    assert_eq!(answer["stage"], "draining");
+    assert!(answer["seconds_left"].as_f64().unwrap() > 500.0);
+    assert_eq!(answer["scopes"]["subscriptions"]["closed"], 1);
+
+    let ending = subscription.events().await.pop().unwrap().json();
+    assert_eq!(
+        (&ending["scope"], &ending["hand_over"]),
+        (&json!("subscriptions"), &json!("https://b.example"))
+    );
+    assert_eq!(get(server.address, "/readyz").await.status(), 503);
+    assert_eq!(get(server.address, "/healthz").await.status(), 200);
+    assert!(export.events().await.iter().map(|event| &*event.name).eq([""; 20]));
+    eventually(async || status(&server).await["stage"] == "drained").await;
+
+    let (_, metrics) = get(server.address, "/metrics").await.text().await;
+    for line in [
+        r#"stream_shutdown_endings_total{scope="subscriptions",reason="closed"} 1"#,
+        r#"stream_shutdown_endings_total{scope="exports",reason="finished"} 1"#,
+        r#"stream_shutdown_open_streams{scope="exports"} 0"#,
+    ] {
+        assert!(metrics.contains(line), "{metrics}");
+    }
+
+    assert_eq!(admin(&server, "POST", "resume", "").await.0, 200);
+    assert_eq!(get(server.address, "/readyz").await.status(), 200);
+    let subscription = get(server.address, "/events").await;
+    server.signal("TERM").await;
+    assert_eq!(subscription.events().await.pop().unwrap().json()["reason"], "closed");
+    let exit = server.exit().await;
+    assert!(exit.code == Some(0) && exit.report.contains("1 closed"), "{}", exit.report);
+}
+
+#[tokio::test]
+async fn a_shutdown_cannot_be_resumed_and_a_second_signal_hurries_it() {
+    let mut server = start("--ready-delay 600").await;
+    server.signal("TERM").await;
+    eventually(async || status(&server).await["seconds_left"].is_number()).await;
+    let (code, text) = admin(&server, "POST", "resume", "").await;
+    assert!(code == 409 && text.contains("a shutdown has begun"), "{code} {text}");
+
+    server.signal("TERM").await;
+    let exit = server.exit().await;
+    assert!(exit.code == Some(1) && exit.report.contains("in a hurry"), "{}", exit.report);
+}

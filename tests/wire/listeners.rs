@@ -1,0 +1,158 @@
+//! TCP, Unix and TLS listeners, and what handlers learn of their peers.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::ConnectInfo;
+use axum::response::Sse;
+use axum::routing::get;
+use axum::serve::Listener;
+use http::Version;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio::sync::mpsc;
+use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector, server::TlsStream};
+use tonic::service::InterceptorLayer;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, ServerTlsConfig};
+
+use crate::client::{Client, VERSIONS, assert_complete_until_shutdown, soon};
+use crate::grpc_client::{Ticker, assert_unavailable, read_ticks};
+use crate::server::*;
+
+fn app() -> Router {
+    let peer = async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string();
+    Router::new().route("/", get(async || Sse::new(three_events()))).route("/peer", get(peer))
+}
+
+struct TlsListener(TcpListener, TlsAcceptor);
+
+impl Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        let (tcp, peer) = Listener::accept(&mut self.0).await;
+        (self.1.accept(tcp).await.unwrap(), peer)
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+}
+
+#[tokio::test]
+async fn axum_handlers_know_their_peer() {
+    let server = Server::axum(app(), &manager(Duration::ZERO)).await;
+    for version in VERSIONS {
+        let tcp = TcpStream::connect(server.address).await.unwrap();
+        let own_address = tcp.local_addr().unwrap().to_string();
+        assert_eq!(
+            Client::over(tcp, version).await.get("/peer").await.text().await,
+            (200, own_address)
+        );
+    }
+}
+
+#[tokio::test]
+async fn axum_serves_unix_sockets_and_tls() {
+    let (streams, directory) = (manager(Duration::ZERO), tempfile::tempdir().unwrap());
+    let path = directory.path().join("socket");
+    let unix = tokio::spawn(stream_shutdown::axum::serve(
+        UnixListener::bind(&path).unwrap(),
+        app(),
+        &streams,
+    ));
+
+    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    #[allow(deprecated, reason = "post-quantum key exchange does not matter on loopback")]
+    let ring = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+    let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der()).into();
+    let config = ServerConfig::builder_with_provider(ring.clone())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
+    let config = config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
+    let listener = |tcp| TlsListener(tcp, Arc::new(config).into());
+    let tls =
+        Server::start(|tcp| stream_shutdown::axum::serve(listener(tcp), app(), &streams)).await;
+    let mut roots = RootCertStore::empty();
+    roots.add(identity.cert.der().clone()).unwrap();
+    let config = ClientConfig::builder_with_provider(ring)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let tcp = TcpStream::connect(tls.address).await.unwrap();
+    let secured =
+        TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), tcp);
+
+    let mut replies = [
+        Client::over(UnixStream::connect(&path).await.unwrap(), Version::HTTP_11)
+            .await
+            .get("/")
+            .await,
+        Client::over(secured.await.unwrap(), Version::HTTP_2).await.get("/").await,
+    ];
+    for reply in &mut replies {
+        reply.read().await.unwrap();
+    }
+    streams.shutdown();
+    for reply in replies {
+        assert_complete_until_shutdown(reply.events().await);
+    }
+    assert_eq!(soon(unix).await.unwrap().unwrap().connections_cut(), 0);
+    assert_eq!(tls.report().await.connections_cut(), 0);
+}
+
+#[tokio::test]
+async fn tonic_serves_unix_sockets_and_tls_with_the_servers_own_layers() {
+    let (streams, directory) = (manager(Duration::ZERO), tempfile::tempdir().unwrap());
+    let (path, routes) = (directory.path().join("socket"), routes(&streams).await);
+    let (listener, builder) =
+        (UnixListener::bind(&path).unwrap(), tonic::transport::Server::builder());
+    let unix = tokio::spawn(stream_shutdown::tonic::serve(
+        listener,
+        builder.clone(),
+        routes.clone(),
+        &streams,
+    ));
+    let connect = tower::service_fn(move |_| {
+        let path = path.clone();
+        async { UnixStream::connect(path).await.map(TokioIo::new) }
+    });
+    let over_unix = Endpoint::from_static("http://localhost").connect_with_connector(connect).await;
+
+    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let (certificate, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
+    let (peers, mut seen_peers) = mpsc::unbounded_channel();
+    let builder = builder
+        .tls_config(ServerTlsConfig::new().identity(Identity::from_pem(&certificate, key)))
+        .unwrap()
+        .layer(InterceptorLayer::new(move |request: tonic::Request<()>| {
+            peers.send(request.remote_addr()).unwrap();
+            Ok(request)
+        }));
+    let serve =
+        |tcp| stream_shutdown::tonic::serve(TcpIncoming::from(tcp), builder, routes, &streams);
+    let tls = Server::start(serve).await;
+    let trust = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(certificate));
+    let endpoint = Endpoint::try_from(format!("https://{}", tls.address)).unwrap();
+    let over_tls = endpoint.tls_config(trust.domain_name("localhost")).unwrap().connect().await;
+
+    let mut calls = Vec::new();
+    for channel in [over_unix, over_tls] {
+        calls.push(Ticker(channel.unwrap()).ticks(10, None).await.unwrap());
+    }
+    assert!(seen_peers.recv().await.unwrap().unwrap().ip().is_loopback());
+    streams.shutdown();
+    for ticks in calls {
+        assert_unavailable(&read_ticks(ticks).await.1.unwrap(), "closed");
+    }
+    assert_eq!(soon(unix).await.unwrap().unwrap().connections_cut(), 0);
+    assert_eq!(tls.report().await.connections_cut(), 0);
+}

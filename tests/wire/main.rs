@@ -1,0 +1,24 @@
+//! Real servers and clients on loopback: the examples as processes, and `serve` in this one.
+#![cfg(all(unix, feature = "axum", feature = "tonic", feature = "metrics", feature = "tower"))]
+
+mod client;
+#[path = "../support/events.rs"]
+mod events;
+mod grpc_client;
+mod hostages;
+mod process;
+mod server;
+#[path = "../../examples/grpc/service.rs"]
+mod ticker;
+
+mod axum_serve;
+mod example_cqrs;
+mod example_flags;
+mod example_grpc;
+mod example_operator;
+mod example_sse;
+mod listeners;
+mod own_serve_call;
+mod shop;
+mod tonic_serve;
+mod websocket;

@@ -1,0 +1,75 @@
+//! Runs the examples as a user would.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout, Command};
+
+use crate::client::soon;
+
+pub const TOKEN: &str = "a-token-for-tests";
+
+/// Built here, since running one test target alone does not build them.
+static EXAMPLES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    cargo.args(["build", "--all-features", "--examples", "--message-format=json"]);
+    // Build scripts watch these, so passing on the test's own would rebuild dependencies.
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_")) {
+        cargo.env_remove(name);
+    }
+    let build = cargo.env_remove("CARGO_MANIFEST_DIR").output().unwrap();
+    assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
+    let messages = serde_json::Deserializer::from_slice(&build.stdout).into_iter::<Value>();
+    let built = messages.flatten().filter_map(|message| {
+        Some((message["target"]["name"].as_str()?.into(), message["executable"].as_str()?.into()))
+    });
+    built.collect()
+});
+
+pub fn command(example: &str) -> Command {
+    let mut command = Command::new(&EXAMPLES[example]);
+    command.env("OPERATOR_TOKEN", TOKEN).kill_on_drop(true);
+    command
+}
+
+pub struct Process {
+    child: Child,
+    output: Lines<BufReader<ChildStdout>>,
+    pub address: SocketAddr,
+    signalled: Option<Instant>,
+}
+
+pub struct Exit {
+    pub code: Option<i32>,
+    pub report: String,
+    pub since_signal: Duration,
+}
+
+impl Process {
+    pub async fn start(example: &str, flags: &str) -> Self {
+        let mut command = command(example);
+        command.args(["--listen", "127.0.0.1:0"]).args(flags.split_whitespace());
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
+        let line = soon(output.next_line()).await.unwrap().unwrap();
+        let address = line.strip_prefix("listening on http://").unwrap().parse().unwrap();
+        Self { child, output, address, signalled: None }
+    }
+
+    pub async fn signal(&mut self, name: &str) {
+        self.signalled.get_or_insert_with(Instant::now);
+        let kill = format!("kill -{name} {}", self.child.id().unwrap());
+        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+    }
+
+    pub async fn exit(mut self) -> Exit {
+        let code = soon(self.child.wait()).await.unwrap().code();
+        let since_signal = self.signalled.unwrap().elapsed();
+        Exit { code, report: self.output.next_line().await.unwrap().unwrap(), since_signal }
+    }
+}
