@@ -1,6 +1,7 @@
 """Replaces two instances in turn behind HAProxy, under load, and notes what happens."""
 
 import asyncio
+import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,10 @@ BUDGET = sum(POLICY.values())
 
 def rolling_deploy(example, flags, stop_signal):
     with ExitStack() as stack:
+        # A collection would pause all the clients together, and bunch their reconnects.
+        gc.disable()
+        stack.callback(gc.enable)
+
         instances = {name: stack.enter_context(Server(example, **flags)) for name in "ab"}
         proxy = stack.enter_context(HAProxy(instances))
 
@@ -33,7 +38,7 @@ def rolling_deploy(example, flags, stop_signal):
             threads.submit(request_steadily, proxy.address, keep_alive, stop)
             for keep_alive in (True, True, False, False)
         ]
-        url = f"http://{proxy.address}/events?every_ms=1000"
+        url = f"http://{proxy.address}/events?every_ms=2000"
         sources = [EventSource(url) for _ in range(CLIENTS)]
 
         def replace_all():
@@ -52,7 +57,7 @@ def replace(name, server, proxy, stop_signal):
     exited = time.monotonic()
     server.start()
     proxy.wait_until_up(name)
-    return Replacement(began, exited, time.monotonic(), status)
+    return Replacement(began, exited, status)
 
 
 async def with_subscribers(sources, action):
@@ -64,7 +69,7 @@ async def with_subscribers(sources, action):
         for source in sources:
             tasks.append(group.create_task(source.run(session)))
             # So that their events do not all fall due together.
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(0.002)
         await settle(sources)
         result = await asyncio.to_thread(action)
         await settle(sources)

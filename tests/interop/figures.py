@@ -10,16 +10,19 @@ WINDOW = 0.1
 class Replacement:
     began: float
     exited: float
-    up_again: float
     status: int
 
 
 class Wave:
     """The clients that one replacement moved."""
 
-    def __init__(self, replacement, sources, spread):
+    def __init__(self, replacement, replacements, sources, spread):
+        def cause(at):
+            # The nearest exit, since a busy client may notice a break after the next signal.
+            return min(replacements, key=lambda other: abs(other.exited - at))
+
         def during(source):
-            return [b for b in source.breaks if replacement.began <= b.at < replacement.up_again]
+            return [b for b in source.breaks if cause(b.at) is replacement]
 
         self.status = replacement.status
         self.seconds_to_exit = replacement.exited - replacement.began
@@ -42,7 +45,7 @@ class Wave:
 
 class Figures:
     def __init__(self, replacements, sources, outcomes, proxy_retries, spread):
-        self.waves = [Wave(replacement, sources, spread) for replacement in replacements]
+        self.waves = [Wave(each, replacements, sources, spread) for each in replacements]
         self.events = sum(len(source.ids) for source in sources)
         self.lost = sum(max(s.ids, default=0) - len(set(s.ids)) for s in sources)
         self.repeated = sum(len(s.ids) - len(set(s.ids)) for s in sources)
@@ -57,8 +60,8 @@ class Figures:
         lines = [
             f"events: {self.events}, {self.lost} lost, {self.repeated} repeated",
             f"clients: {self.gave_up} gave up; {self.untold} streams broke with no shutdown event",
-            f"requests: {self.requests}, {len(self.failures)} failed; "
-            f"HAProxy retried {self.proxy_retries} connections",
+            f"requests: {self.requests}, {len(self.failures)} failed",
+            f"connections that HAProxy retried: {self.proxy_retries}",
         ]
         lines += [
             f"instance: status {wave.status} after {wave.seconds_to_exit:.1f} s; "

@@ -28,7 +28,7 @@ class RollingDeployTest(unittest.TestCase):
             self.assertGreater(wave.seconds_closing, POLICY["spread"] / 2)
 
     def test_without_the_crate_instances_are_killed_and_clients_stampede(self):
-        """The baseline, which also shows that the measures above can fail."""
+        # The baseline, which also shows that the measures above can fail.
         figures = rolling_deploy("baseline", {}, signal.SIGINT)
         print(figures, file=sys.stderr)
 
