@@ -93,3 +93,20 @@ pub use crate::registry::Reason;
 pub use crate::report::{Counts, Held, ShutdownReport};
 pub use crate::schedule::plan::Stage;
 pub use crate::tracked::Tracked;
+
+/// Compiles the code in the README and the manual.
+#[cfg(all(doctest, feature = "axum", feature = "tonic", feature = "tower"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/timeline.md")]
+    struct Timeline;
+    #[doc = include_str!("../docs/sse-and-websockets.md")]
+    struct SseAndWebSockets;
+    #[doc = include_str!("../docs/grpc.md")]
+    struct Grpc;
+    #[doc = include_str!("../docs/query-buses.md")]
+    struct QueryBuses;
+    #[doc = include_str!("../docs/deploying.md")]
+    struct Deploying;
+}
