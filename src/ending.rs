@@ -27,7 +27,7 @@ mod sealed {
 }
 
 /// Items become `Ok`, and the error comes last. See [`track`](crate::ShutdownManager::track).
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Wrap;
 
@@ -46,7 +46,7 @@ impl<T> Ending<T> for Wrap {
 
 /// The error comes last, as the source's own error type. See
 /// [`track_fallible`](crate::ShutdownManager::track_fallible).
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Convert;
 
@@ -86,7 +86,7 @@ impl<F> fmt::Debug for LastItem<F> {
 }
 
 /// The stream just ends. See [`end_quietly`](crate::Tracked::end_quietly).
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Quiet;
 

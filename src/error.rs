@@ -1,10 +1,11 @@
 //! What a stream is told, and what an operator is told.
 
 use std::error::Error;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
+use crate::policy;
 use crate::registry::Reason;
 
 /// A stream was refused or cut short because this server is going away. Its client should come
@@ -19,37 +20,58 @@ use crate::registry::Reason;
 /// assert_eq!(error.reason(), Reason::Refused);
 /// assert_eq!(error.scope(), "root");
 /// ```
-// Boxed, because every item of a tracked stream is as large as its error.
+// Two words and no allocation: every item of a tracked stream is as large as its error, and a
+// million streams may each get one at once.
 #[derive(Clone)]
-pub struct ShutdownInProgress(pub(crate) Box<Details>);
+pub struct ShutdownInProgress(Mark);
 
+/// The error's contents, which are also its `source`. Wrappers such as `io::Error` and `anyhow` hide
+/// the error that they hold from a downcast, but they pass its source on.
 #[derive(Clone)]
-pub(crate) struct Details {
-    pub(crate) reason: Reason,
+struct Mark {
+    origin: Arc<Origin>,
+    /// The reason, above 32 random bits that place the retry hint in its range. As two fields they
+    /// would leave padding, which every item would copy.
+    bits: u64,
+}
+
+/// What the errors of one scope have in common.
+pub(crate) struct Origin {
     pub(crate) scope: Arc<str>,
-    pub(crate) retry_after: Duration,
+    pub(crate) retry_after: (Duration, Duration),
     pub(crate) hand_over: Option<Arc<str>>,
 }
 
 impl ShutdownInProgress {
+    pub(crate) fn new(origin: Arc<Origin>, reason: Reason) -> Self {
+        Self(Mark { origin, bits: ((reason as u64) << 32) + u64::from(fastrand::u32(..)) })
+    }
+
+    /// The one that `error` is, wraps or was caused by.
+    #[cfg(feature = "http")]
+    pub(crate) fn find(error: &(dyn Error + 'static)) -> Option<Self> {
+        let mut chain = std::iter::successors(Some(error), |&error| error.source());
+        chain.find_map(|error| error.downcast_ref().cloned()).map(Self)
+    }
+
     /// Why the stream ended.
     pub fn reason(&self) -> Reason {
-        self.0.reason
+        Reason::ALL[(self.0.bits >> 32) as usize]
     }
 
     /// The name of the scope that tracked it. A manager with no parent is called `root`.
     pub fn scope(&self) -> &str {
-        &self.0.scope
+        &self.0.origin.scope
     }
 
     /// How long the client should wait. It differs from one error to the next.
     pub fn retry_after(&self) -> Duration {
-        self.0.retry_after
+        policy::between(self.0.origin.retry_after, self.0.bits as u32)
     }
 
     /// Where the client should go instead, if [an operator has said](crate::ShutdownManager::hand_over).
     pub fn hand_over(&self) -> Option<&str> {
-        self.0.hand_over.as_deref()
+        self.0.origin.hand_over.as_deref()
     }
 }
 
@@ -78,7 +100,33 @@ impl fmt::Display for ShutdownInProgress {
     }
 }
 
-impl Error for ShutdownInProgress {}
+impl Error for ShutdownInProgress {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&self.0)
+    }
+}
+
+/// Of the kind [`io::ErrorKind::ConnectionAborted`], so that `track_fallible` takes streams of
+/// `io::Result`.
+impl From<ShutdownInProgress> for io::Error {
+    fn from(error: ShutdownInProgress) -> Self {
+        Self::new(io::ErrorKind::ConnectionAborted, error)
+    }
+}
+
+impl fmt::Debug for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the server's own decision, and not a fault")
+    }
+}
+
+impl Error for Mark {}
 
 /// What a hook or a check fails with. `?` converts any error, and `.into()` a message.
 pub type BoxError = Box<dyn Error + Send + Sync>;

@@ -60,7 +60,7 @@ impl Permit {
         }
     }
 
-    #[cfg(feature = "http")]
+    #[cfg(feature = "axum")]
     pub(crate) fn scope(&self) -> &crate::tree::Scope {
         self.0.ticket.registry()
     }

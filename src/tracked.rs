@@ -18,6 +18,8 @@ use crate::tree::Ticket;
 /// never polls the source again: the next poll drops the source and yields the
 /// [ending](crate::ending), and every later one yields `None`.
 ///
+/// `Tracked<S>` comes from `track`, and `Tracked<S, ending::Convert>` from `track_fallible`.
+///
 /// It is `Send`, `Sync` and `Unpin` when the source is.
 ///
 /// # Cancel safety

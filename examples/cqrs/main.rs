@@ -12,7 +12,8 @@ mod queries;
 use std::time::Duration;
 
 use cqrs_es::CqrsFramework;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
+use stream_shutdown::ending::Convert;
 use stream_shutdown::query::QueryLayer;
 use stream_shutdown::{BoxError, Revocable, ShutdownManager, Tracked};
 use tokio::sync::watch;
@@ -28,7 +29,7 @@ struct Instance {
     streams: ShutdownManager,
     /// For consumers whose place in a subscription must outlive this instance.
     consumers: ShutdownManager,
-    bus: BoxCloneService<Query, Tracked<Entries>, BoxError>,
+    bus: BoxCloneService<Query, Tracked<Entries, Convert>, BoxError>,
 }
 
 impl Instance {
@@ -38,10 +39,13 @@ impl Instance {
         let consumers = streams.scope("consumers").grace_period(Duration::ZERO).build();
         let statements = streams.scope("statements").build();
         let bus = ServiceBuilder::new()
-            .layer(QueryLayer::new(move |query: &Query| match query {
-                Query::Subscribe { .. } => subscriptions.clone(),
-                Query::Statement => statements.clone(),
-            }))
+            .layer(
+                QueryLayer::select(move |query: &Query| match query {
+                    Query::Subscribe { .. } => subscriptions.clone(),
+                    Query::Statement => statements.clone(),
+                })
+                .fallible(),
+            )
             .service_fn(move |query| read_side.clone().handle(query));
         Self { streams, consumers, bus: BoxCloneService::new(bus) }
     }
@@ -49,8 +53,7 @@ impl Instance {
     /// Subscribes from the saved cursor, and saves it again however the subscription ends.
     async fn follow(&self, saved: &watch::Sender<usize>) -> Result<Revocable<Update>, BoxError> {
         let (after, saved, bus) = (*saved.borrow(), saved.clone(), self.bus.clone());
-        let subscribe =
-            async move |_| Ok(bus.oneshot(Query::Subscribe { after }).await?.map(|entry| entry?));
+        let subscribe = |_| bus.oneshot(Query::Subscribe { after });
         let advance = |cursor: &mut usize, update: &Update| {
             *cursor = update.as_ref().map_or(*cursor, |entry| entry.sequence);
         };

@@ -2,11 +2,13 @@
 //!
 //! [`serve`] is all that server-sent events need. A WebSocket handler also needs [`websocket`].
 
+mod admit;
 mod probes;
 mod serve;
 mod sse;
 mod websocket;
 
+pub use self::admit::Admit;
 pub use self::probes::probes;
 pub use self::serve::serve;
 pub use self::sse::{SseItem, sse};

@@ -5,6 +5,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 
+use crate::http::service::PROBES;
 use crate::lifecycle::{ProbeFailure, Probes};
 
 /// Routes for `/healthz` and `/readyz`, from [`Probes`] or a `&ShutdownManager`.
@@ -16,10 +17,11 @@ use crate::lifecycle::{ProbeFailure, Probes};
 /// let app: axum::Router = axum::Router::new().merge(stream_shutdown::axum::probes(&streams));
 /// ```
 pub fn probes<S: Clone + Send + Sync + 'static>(probes: impl Into<Probes>) -> Router<S> {
+    let [health, readiness] = PROBES;
     Router::new()
-        .route("/healthz", get(async |State(probes): State<Probes>| answer(probes.health().await)))
+        .route(health, get(async |State(probes): State<Probes>| answer(probes.health().await)))
         .route(
-            "/readyz",
+            readiness,
             get(async |State(probes): State<Probes>| answer(probes.readiness().await)),
         )
         .with_state(probes.into())

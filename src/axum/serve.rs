@@ -22,7 +22,9 @@ use crate::http::{Connection, Connections, Incoming, Serve, ShutdownLayer};
 ///
 /// `streams` is a `&ShutdownManager`, or a [`ShutdownLayer`] with settings of its own; the layer says
 /// what each kind of response gets. Several servers can share a manager. Any listener that axum
-/// takes will do, and handlers can extract the peer's address as [`ConnectInfo`].
+/// takes will do, and handlers can extract the peer's address as [`ConnectInfo`], with no call to
+/// `into_make_service_with_connect_info`. A `Connected` type of your own needs
+/// [your own serve call](crate::http).
 ///
 /// ```no_run
 /// # use std::time::Duration;

@@ -8,16 +8,15 @@ use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{Stream, StreamExt};
 
+use super::Admit;
 use crate::error::BoxError;
-use crate::http::ShutdownLayer;
-use crate::registry::Kind;
+use crate::http::future::track_events;
 
 /// Turns a stream of events into a response that ends with a `shutdown` event, and then cleanly.
 ///
 /// Under [`serve`](super::serve) a plain [`Sse`] ends the same way, so use this for a stream that
-/// belongs to another scope, or without `serve`. `streams` is a `&ShutdownManager` or a
-/// [`ShutdownLayer`]. An error of the stream that is, or was caused by, a
-/// [`ShutdownInProgress`](crate::ShutdownInProgress) gives the same ending. The response sends
+/// belongs to another scope, or without `serve`. An error of the stream that is, wraps or was caused
+/// by a [`ShutdownInProgress`](crate::ShutdownInProgress) gives the same ending. The response sends
 /// axum's default keep-alive comments.
 ///
 /// ```
@@ -31,14 +30,13 @@ use crate::registry::Kind;
 /// }
 /// ```
 #[track_caller]
-pub fn sse<S>(streams: impl Into<ShutdownLayer>, events: S) -> Response
+pub fn sse<S>(streams: &impl Admit, events: S) -> Response
 where
     S: Stream<Item: SseItem> + Send + 'static,
 {
-    let layer = streams.into();
-    let admission = layer.manager.enter(Kind::Stream, Location::caller());
+    let admission = streams.stream(Location::caller());
     let events = Sse::new(events.map(sealed::Sealed::into_result)).keep_alive(KeepAlive::default());
-    layer.track_events(events.into_response(), admission).map(Body::new)
+    track_events(events.into_response(), admission, None).map(Body::new)
 }
 
 /// What [`sse`] can send: an [`Event`], or a `Result` of one.

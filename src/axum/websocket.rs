@@ -12,22 +12,21 @@ use std::time::Duration;
 use axum::Error;
 use axum::extract::ws::{self, CloseFrame, Message, WebSocketUpgrade, close_code};
 use axum::response::Response;
-use futures_channel::{mpsc, oneshot};
+use futures_channel::mpsc;
 use futures_util::future::maybe_done;
 use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt};
 use tokio::time::{sleep, timeout};
 
+use super::Admit;
 use crate::error::ShutdownInProgress;
-use crate::manager::ShutdownManager;
 use crate::permit::Permit;
-use crate::registry::{Kind, Outcome, Reason};
+use crate::registry::{Outcome, Reason};
 use crate::schedule::plan::Stage;
 
 /// Messages queued in each direction.
 const QUEUE: usize = 8;
 
-/// After the close, how long the client's last messages are passed on; and after that, how long
-/// the handler has to notice the end.
+/// After the close, how long the client's last messages are passed on.
 const PATIENCE: Duration = Duration::from_millis(100);
 
 /// Like [`WebSocketUpgrade::on_upgrade`], but the socket counts as a stream.
@@ -35,9 +34,9 @@ const PATIENCE: Duration = Duration::from_millis(100);
 /// At the close, the client gets everything that was sent before it, and then Close 1012 ("service
 /// restart"). A socket that is refused gets that frame at once, and its handler does not run.
 ///
-/// The handler sees the close as a failed `send` or the end of `recv`, and may then clean up until
-/// the [flush timeout](crate::Builder::flush_timeout). If it is waiting for something else and has
-/// seen neither within 200 ms, it is dropped.
+/// The handler sees the close as a failed `send` or the end of `recv`, and the socket is held until
+/// the handler returns. So a handler that waits for something else should also wait on `recv`, or
+/// else a shutdown waits for it until the [flush timeout](crate::Builder::flush_timeout).
 ///
 /// ```
 /// use axum::extract::{State, WebSocketUpgrade};
@@ -54,27 +53,30 @@ const PATIENCE: Duration = Duration::from_millis(100);
 /// ```
 #[track_caller]
 pub fn websocket<F>(
-    streams: &ShutdownManager,
+    streams: &impl Admit,
     upgrade: WebSocketUpgrade,
     handler: impl FnOnce(WebSocket) -> F + Send + 'static,
 ) -> Response
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let admission = streams.enter(Kind::Stream, Location::caller());
-    let flush_timeout = streams.link().policy.flush_timeout;
+    let admission = streams.stream(Location::caller());
+    let flush_timeout = streams.tracked_in().owner.policy.flush_timeout;
     upgrade.on_upgrade(move |socket| async move {
-        match admission {
-            Ok(mut ticket) => {
-                ticket.outcome = Outcome::Finished;
-                let permit = Permit::new(ticket);
-                tokio::select! {
-                    () = converse(socket, &permit, handler) => {}
-                    () = permit.closed().then(|_| sleep(flush_timeout)) => {}
-                }
+        let mut ticket = match admission {
+            Ok(ticket) => ticket,
+            Err(error) => return drop(timeout(flush_timeout, refuse(socket, error)).await),
+        };
+        ticket.outcome = Outcome::Finished;
+        let permit = Permit::new(ticket);
+        let (to_handler, incoming) = mpsc::channel(QUEUE);
+        let (outgoing, from_handler) = mpsc::channel(QUEUE);
+        tokio::join!(handler(WebSocket { incoming, outgoing }), async {
+            tokio::select! {
+                () = converse(socket, to_handler, from_handler, &permit) => {}
+                () = permit.closed().then(|_| sleep(flush_timeout)) => {}
             }
-            Err(error) => _ = timeout(flush_timeout, refuse(socket, error)).await,
-        }
+        });
     })
 }
 
@@ -84,39 +86,21 @@ async fn refuse(mut socket: ws::WebSocket, error: ShutdownInProgress) {
     }
 }
 
-async fn converse<F: Future<Output = ()>>(
+async fn converse(
     socket: ws::WebSocket,
+    to_handler: mpsc::Sender<Result<Message, Error>>,
+    from_handler: mpsc::Receiver<Message>,
     permit: &Permit,
-    handler: impl FnOnce(WebSocket) -> F,
 ) {
-    let (to_handler, incoming) = mpsc::channel(QUEUE);
-    let (outgoing, from_handler) = mpsc::channel(QUEUE);
-    let (unaware, aware) = oneshot::channel();
-    let handler = handler(WebSocket { incoming, outgoing, unaware: Some(unaware) });
-
-    let wire = async {
-        let (sink, stream) = socket.split();
-        let mut reading = pin!(maybe_done(read(stream, to_handler, permit)));
-        let said_goodbye = tokio::select! {
-            written = write(sink, from_handler, permit) => written.unwrap_or(false),
-            never = reading.as_mut().then(|()| pending()) => never,
-        };
-        if said_goodbye {
-            reading.await;
-        }
+    let (sink, stream) = socket.split();
+    let mut reading = pin!(maybe_done(read(stream, to_handler, permit)));
+    let said_goodbye = tokio::select! {
+        written = write(sink, from_handler, permit) => written.unwrap_or(false),
+        never = reading.as_mut().then(|()| pending()) => never,
     };
-    let oblivious = async {
-        permit.closed().await;
-        if timeout(2 * PATIENCE, aware).await.is_ok() {
-            pending().await
-        }
-    };
-    tokio::join!(wire, async {
-        tokio::select! {
-            () = handler => {}
-            () = oblivious => {}
-        }
-    });
+    if said_goodbye {
+        reading.await;
+    }
 }
 
 /// Returns whether it sent our Close frame.
@@ -166,8 +150,6 @@ fn close_frame(error: &ShutdownInProgress) -> Message {
 pub struct WebSocket {
     incoming: mpsc::Receiver<Result<Message, Error>>,
     outgoing: mpsc::Sender<Message>,
-    /// Dropped once the handler has been shown that the socket has ended.
-    unaware: Option<oneshot::Sender<()>>,
 }
 
 impl WebSocket {
@@ -184,7 +166,7 @@ impl WebSocket {
     ///
     /// # Errors
     ///
-    /// Once the socket has been closed, by either side.
+    /// Once the manager has closed the socket, or an earlier message could not be written.
     ///
     /// # Cancel safety
     ///
@@ -192,20 +174,13 @@ impl WebSocket {
     pub async fn send(&mut self, message: Message) -> Result<(), Error> {
         self.feed(message).await
     }
-
-    fn failed(&mut self, error: mpsc::SendError) -> Error {
-        self.unaware = None;
-        Error::new(error)
-    }
 }
 
 impl Stream for WebSocket {
     type Item = Result<Message, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let item = ready!(self.incoming.poll_next_unpin(cx));
-        self.unaware.take_if(|_| matches!(item, None | Some(Err(_) | Ok(Message::Close(_)))));
-        Poll::Ready(item)
+        self.incoming.poll_next_unpin(cx)
     }
 }
 
@@ -213,11 +188,11 @@ impl Sink<Message> for WebSocket {
     type Error = Error;
 
     fn poll_ready(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.outgoing.poll_ready(cx).map_err(|error| self.failed(error))
+        self.outgoing.poll_ready(cx).map_err(Error::new)
     }
 
     fn start_send(mut self: Pin<&mut Self>, message: Message) -> Result<(), Error> {
-        self.outgoing.start_send(message).map_err(|error| self.failed(error))
+        self.outgoing.start_send(message).map_err(Error::new)
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Result<(), Error>> {

@@ -27,15 +27,22 @@ pub struct ShutdownBody<B> {
 
 enum Mode {
     /// The source's frames, untouched.
-    Ordinary(Option<Permit>),
+    Ordinary {
+        permit: Option<Permit>,
+        is_outermost: bool,
+    },
     Streaming(Box<Streaming>),
 }
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 impl<B> ShutdownBody<B> {
-    pub(super) fn ordinary(source: Option<B>, permit: Option<Permit>) -> Self {
-        Self { source, mode: Mode::Ordinary(permit) }
+    pub(super) fn untracked(source: Option<B>) -> Self {
+        Self { source, mode: Mode::Ordinary { permit: None, is_outermost: false } }
+    }
+
+    pub(super) fn ordinary(source: B, permit: Permit, is_outermost: bool) -> Self {
+        Self { source: Some(source), mode: Mode::Ordinary { permit: Some(permit), is_outermost } }
     }
 
     pub(super) fn streaming(source: Option<B>, streaming: Box<Streaming>) -> Self {
@@ -52,26 +59,28 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
         let this = self.project();
         match this.mode {
             Mode::Streaming(streaming) => poll_streaming(this.source, streaming, cx),
-            Mode::Ordinary(permit) => match this.source.as_pin_mut() {
-                Some(source) => source
-                    .poll_frame(cx)
-                    .map_ok(|frame| frame.map_data(|chunk| in_flight(chunk, permit.as_ref())))
-                    .map_err(Into::into),
-                None => Poll::Ready(None),
-            },
+            Mode::Ordinary { permit, is_outermost } => {
+                let Some(source) = this.source.as_pin_mut() else { return Poll::Ready(None) };
+                // An inner layer's chunks may end up in a cache, which would keep the permit.
+                let permit = permit.as_ref().filter(|_| *is_outermost);
+                let polled = source.poll_frame(cx).map_err(Into::into);
+                polled.map_ok(|frame| frame.map_data(|chunk| in_flight(chunk, permit)))
+            }
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.mode {
-            Mode::Ordinary(_) => self.source.as_ref().is_none_or(B::is_end_stream),
+            Mode::Ordinary { .. } => self.source.as_ref().is_none_or(B::is_end_stream),
             Mode::Streaming(streaming) => self.source.is_none() && streaming.has_ended(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.mode {
-            Mode::Ordinary(_) => self.source.as_ref().map_or(SizeHint::with_exact(0), B::size_hint),
+            Mode::Ordinary { .. } => {
+                self.source.as_ref().map_or(SizeHint::with_exact(0), B::size_hint)
+            }
             // An exact hint would become a Content-Length that an ending breaks.
             Mode::Streaming(_) => SizeHint::default(),
         }
@@ -115,14 +124,10 @@ fn poll_streaming<B: Body<Data = Bytes, Error: Into<BoxError>>>(
             },
             Poll::Ready(None) => None,
             Poll::Ready(Some(Err(error))) => {
-                streaming.count_as(Outcome::Finished);
-                let error = streaming.on_error(error.into());
+                streaming.on_error(error.into());
                 source.set(None);
                 streaming.release();
-                match error {
-                    Some(error) => return Poll::Ready(Some(Err(error))),
-                    None => continue,
-                }
+                continue;
             }
         };
         // A closed ticket counts as closed whatever it is told here.

@@ -14,6 +14,7 @@ use super::headers::{self, Content};
 use super::streaming::{self, Hold, Streaming, Wire};
 use super::{ShutdownBody, ShutdownLayer, grpc};
 use crate::error::ShutdownInProgress;
+use crate::notice::Stages;
 use crate::permit::Permit;
 use crate::tree::Ticket;
 
@@ -32,6 +33,7 @@ pub(super) struct Call {
     /// `None` for a request that does not reach its handler.
     pub(super) permit: Option<Permit>,
     pub(super) welcome: Welcome,
+    pub(super) is_outermost: bool,
     pub(super) is_watch: bool,
     pub(super) is_http1: bool,
 }
@@ -72,53 +74,50 @@ where
         };
         // The handler's future may still own the request, and so a clone of its permit.
         this.handler.set(None);
-        let call = this.call.take().expect("a future is not polled after it is ready");
-        let Call { layer, permit, welcome, is_watch, is_http1 } = call;
+        let mut call = this.call.take().expect("a future is not polled after it is ready");
 
-        let mut response = match response.zip(permit) {
-            Some((response, permit)) => layer.track(response, permit, welcome, is_watch),
-            None => layer.refusal(welcome == Welcome::Nothing(Content::Grpc)),
+        let mut response = match response.zip(call.permit.take()) {
+            Some((response, permit)) => call.track(response, permit),
+            None => call.refusal(),
         };
         let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        if is_http1 && !is_upgrade && !layer.manager.registry().is_open() {
+        if call.is_http1 && !is_upgrade && !call.layer.manager.registry().is_open() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Poll::Ready(Ok(response))
     }
 }
 
-impl ShutdownLayer {
-    fn track<B: Body>(
-        &self,
-        response: Response<B>,
-        permit: Permit,
-        welcome: Welcome,
-        is_watch: bool,
-    ) -> Response<ShutdownBody<B>> {
+impl Call {
+    fn track<B: Body>(&self, response: Response<B>, permit: Permit) -> Response<ShutdownBody<B>> {
+        let ShutdownLayer { manager, site, announces, .. } = &self.layer;
         let content = streamed_content(&response);
-        if content == Content::Other && welcome == Welcome::HeadersOnly {
+        if content == Content::Other && self.welcome == Welcome::HeadersOnly {
             permit.retire();
-            return self.refusal(false);
+            return self.refusal();
         }
         if response.extensions().get::<Handled>().is_some() {
             permit.retire();
-            return response.map(|body| ShutdownBody::ordinary(Some(body), None));
+            return response.map(|body| ShutdownBody::untracked(Some(body)));
         }
         match content {
-            Content::Other => response.map(|body| ShutdownBody::ordinary(Some(body), Some(permit))),
-            Content::EventStream if welcome == Welcome::Anything => {
-                self.track_events(response, streaming::promote(permit, self.site))
+            Content::Other => {
+                response.map(|body| ShutdownBody::ordinary(body, permit, self.is_outermost))
+            }
+            Content::EventStream if self.welcome == Welcome::Anything => {
+                let stages = announces.then(|| manager.stages());
+                track_events(response, streaming::promote(permit, site), stages)
             }
             Content::EventStream => {
                 permit.retire();
-                self.track_events(response, Err(self.manager.registry().refuse()))
+                track_events(response, Err(manager.registry().refuse()), None)
             }
             Content::Grpc => {
-                let hold = if is_watch {
+                let hold = if self.is_watch {
                     permit.retire();
-                    Hold::Watch(self.manager.closed(), self.manager.clone())
+                    Hold::Watch(manager.closed(), manager.clone())
                 } else {
-                    Hold::Request(permit, self.site)
+                    Hold::Request(permit, site)
                 };
                 let streaming = Streaming::new(Wire::Grpc(grpc::Scanner::default()), hold, None);
                 let (head, body) = response.into_parts();
@@ -127,46 +126,43 @@ impl ShutdownLayer {
         }
     }
 
-    pub(crate) fn track_events<B>(
-        &self,
-        response: Response<B>,
-        admission: Result<Ticket, ShutdownInProgress>,
-    ) -> Response<ShutdownBody<B>> {
-        let (mut head, body) = response.into_parts();
-        let events = Wire::Sse(Default::default());
-        let body = match admission {
-            Ok(ticket) => {
-                let is_opaque = headers::is_compressed(&head.headers);
-                let stages = (self.announces && !is_opaque).then(|| self.manager.stages());
-                let wire = if is_opaque { Wire::Opaque } else { events };
-                ShutdownBody::streaming(
-                    Some(body),
-                    Streaming::new(wire, Hold::Stream(ticket), stages),
-                )
-            }
-            Err(error) => {
-                head.headers.remove(CONTENT_ENCODING);
-                let mut streaming = Streaming::new(events, Hold::Released, None);
-                streaming.end_with(error);
-                ShutdownBody::streaming(None, streaming)
-            }
-        };
-        handled(head, body)
-    }
-
     #[cold]
-    fn refusal<B>(&self, is_grpc: bool) -> Response<ShutdownBody<B>> {
-        let error = self.manager.registry().refuse();
+    fn refusal<B>(&self) -> Response<ShutdownBody<B>> {
+        let error = self.layer.manager.registry().refuse();
         let (mut head, ()) = Response::new(()).into_parts();
-        if is_grpc {
+        if self.welcome == Welcome::Nothing(Content::Grpc) {
             head.headers = grpc::trailers_only(&error);
         } else {
             head.status = StatusCode::SERVICE_UNAVAILABLE;
             head.headers = headers::describe(&error);
             head.headers.insert(RETRY_AFTER, headers::retry_millis(&error).div_ceil(1000).into());
         }
-        handled(head, ShutdownBody::ordinary(None, None))
+        handled(head, ShutdownBody::untracked(None))
     }
+}
+
+/// With `stages`, the client is told when draining begins.
+pub(crate) fn track_events<B>(
+    response: Response<B>,
+    admission: Result<Ticket, ShutdownInProgress>,
+    stages: Option<Stages>,
+) -> Response<ShutdownBody<B>> {
+    let (mut head, body) = response.into_parts();
+    let events = Wire::Sse(Default::default());
+    let body = match admission {
+        Ok(ticket) => {
+            let is_opaque = headers::is_compressed(&head.headers);
+            let (wire, stages) = if is_opaque { (Wire::Opaque, None) } else { (events, stages) };
+            ShutdownBody::streaming(Some(body), Streaming::new(wire, Hold::Stream(ticket), stages))
+        }
+        Err(error) => {
+            head.headers.remove(CONTENT_ENCODING);
+            let mut streaming = Streaming::new(events, Hold::Released, None);
+            streaming.end_with(error);
+            ShutdownBody::streaming(None, streaming)
+        }
+    };
+    handled(head, body)
 }
 
 /// A response of known length ends by itself, and one that failed has no stream to end.

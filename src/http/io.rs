@@ -24,6 +24,8 @@ pub struct Connection<T> {
     // One for each direction, since the two halves may belong to different tasks.
     reader_cut: Listener,
     writer_cut: Listener,
+    /// Read ahead by `poll_spoken`, and not passed on yet.
+    early: Vec<u8>,
     /// Unknown until the client has said something.
     may_be_http2: Option<bool>,
     /// Present once our half is closed and the client's is awaited.
@@ -43,6 +45,7 @@ impl<T> Connection<T> {
             io,
             reader_cut: cut.clone(),
             writer_cut: cut.clone(),
+            early: Vec::new(),
             may_be_http2: None,
             lingering: None,
             manager: manager.clone(),
@@ -59,6 +62,18 @@ impl<T> Connection<T> {
     fn writer(self: Pin<&mut Self>, cx: &mut Context<'_>) -> io::Result<Pin<&mut T>> {
         let this = self.project();
         fail_if_cut(this.writer_cut, cx).map(|()| this.io)
+    }
+}
+
+#[cfg(any(feature = "axum", feature = "tonic"))]
+impl<T: AsyncRead + Unpin> Connection<T> {
+    /// Ready once the client has sent something, or has gone. The next read says which.
+    pub(super) fn poll_spoken(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut first = [0; 32];
+        let mut first = ReadBuf::new(&mut first);
+        let _ = ready!(Pin::new(&mut self.io).poll_read(cx, &mut first));
+        self.early.extend(first.filled());
+        Poll::Ready(())
     }
 }
 
@@ -81,7 +96,11 @@ impl<T: AsyncRead> AsyncRead for Connection<T> {
         let this = self.project();
         fail_if_cut(this.reader_cut, cx)?;
         let before = buf.filled().len();
-        ready!(this.io.poll_read(cx, buf))?;
+        if this.early.is_empty() {
+            ready!(this.io.poll_read(cx, buf))?;
+        } else {
+            buf.put_slice(this.early.drain(..this.early.len().min(buf.remaining())).as_slice());
+        }
         this.may_be_http2.get_or_insert_with(|| {
             let first = &buf.filled()[before..];
             HTTP2_OPENINGS.iter().any(|opening| first.starts_with(opening))

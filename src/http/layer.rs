@@ -40,11 +40,15 @@ type Predicate = Arc<dyn Fn(&Parts) -> Verdict + Send + Sync>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// As without a predicate: refuse streams and gRPC calls, and serve the rest.
+    /// As without a predicate: refuse streams and gRPC calls, and serve the rest. While a lifecycle
+    /// is starting, refuse everything but `/healthz`, `/readyz` and gRPC health.
     Usual,
     /// Serve it, and admit its stream until the grace period ends.
     Serve,
     /// Refuse it: a stream in its own protocol, and anything else with 503 and `Retry-After`.
+    ///
+    /// This is no access control: a GET that accepts an event stream still runs its handler, for the
+    /// response's headers.
     Refuse,
 }
 

@@ -21,18 +21,18 @@
 //! ```
 //!
 //! One thing is lost that way: HTTP/2 clients get their GOAWAY when the shutdown ends, and not when
-//! draining begins.
+//! draining begins. For `ConnectInfo<SocketAddr>`, axum needs `tap_io` on the wrapped listener.
 
 mod body;
 mod connections;
-mod future;
+pub(crate) mod future;
 pub(crate) mod grpc;
 mod headers;
 mod io;
 mod layer;
 #[cfg(any(feature = "axum", feature = "tonic"))]
 pub(crate) mod serve;
-mod service;
+pub(crate) mod service;
 mod sse;
 mod streaming;
 

@@ -5,27 +5,32 @@
 //! listener stays here and feeds one generation of the framework's server after another: retiring a
 //! generation winds its connections down, and the next connection starts a new one.
 
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::io::AsyncRead;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Connections;
+use super::{Connection, Connections};
 use crate::lifecycle::{self, Lifecycle};
 use crate::manager::ShutdownManager;
+use crate::notice::Shutdown;
 use crate::report::ShutdownReport;
 use crate::schedule::plan::Stage;
 
 /// Winding down closes a connection that has sent nothing yet, so a new one gets this long to speak.
 const FIRST_REQUEST: Duration = Duration::from_millis(100);
+
+/// While draining, generations are short, so a connection joins one only when it speaks, or after this.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
 /// How long a generation lasts while draining, so that no newcomer is pinned here either.
 const DRAINING_GENERATION: Duration = Duration::from_secs(1);
@@ -33,8 +38,8 @@ const DRAINING_GENERATION: Duration = Duration::from_secs(1);
 /// Connections accepted ahead of the framework, and taken from the backlog at the very end.
 const BACKLOG: usize = 128;
 
-/// A running server, from `axum::serve` or `tonic::serve`. It resolves after its manager's shutdown,
-/// with the report.
+/// A server, from `axum::serve` or `tonic::serve`. It resolves with the report after its manager's
+/// shutdown, and not before, even if its listener has ended.
 ///
 /// # Errors
 ///
@@ -58,21 +63,20 @@ impl Serve {
         start: impl FnMut(BoxStream<'static, A>, BoxFuture<'static, ()>) -> F + Send + 'static,
     ) -> Self
     where
-        A: Send + 'static,
+        A: Arrival,
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
         let generations = Generations { start, tasks: JoinSet::new(), current: None, connections };
-        Self {
-            manager: manager.clone(),
-            server: generations.run(manager.clone(), incoming).boxed(),
-        }
+        let counted = manager.link().servers().subscribe();
+        let server = generations.run(manager.clone(), incoming).inspect(move |_| drop(counted));
+        Self { manager: manager.clone(), server: server.boxed() }
     }
 
     /// Hands the server to a lifecycle, and [registers](ShutdownManager::register_shutdown) its
     /// manager.
     ///
     /// It serves from the moment the lifecycle runs, so that probes are answered during the start.
-    /// Streams are refused until then, and ordinary requests are treated as while draining.
+    /// Until that has succeeded, [everything else is refused](super::Verdict::Usual).
     pub fn register_shutdown(self, lifecycle: &Lifecycle) {
         lifecycle.register(&self.manager, Some(self.server));
     }
@@ -92,6 +96,36 @@ impl fmt::Debug for Serve {
     }
 }
 
+/// What a framework's listener yields.
+pub(crate) trait Arrival: Send + 'static {
+    fn poll_spoken(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+}
+
+impl<T: AsyncRead + Unpin + Send + 'static, Peer: Send + 'static> Arrival
+    for (Connection<T>, Peer)
+{
+    fn poll_spoken(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.poll_spoken(cx)
+    }
+}
+
+impl<T: AsyncRead + Unpin + Send + 'static, E: Send + 'static> Arrival
+    for Result<Connection<T>, E>
+{
+    fn poll_spoken(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.as_mut().map_or(Poll::Ready(()), |connection| connection.poll_spoken(cx))
+    }
+}
+
+async fn once_spoken<A: Arrival>(mut arrival: A, stopped: Shutdown) -> A {
+    tokio::select! {
+        () = poll_fn(|cx| arrival.poll_spoken(cx)) => {}
+        () = sleep(LONGEST_SILENCE) => {}
+        _ = stopped => {}
+    }
+    arrival
+}
+
 struct Generations<A, S> {
     start: S,
     tasks: JoinSet<io::Result<()>>,
@@ -102,7 +136,7 @@ struct Generations<A, S> {
 
 impl<A, S, F> Generations<A, S>
 where
-    A: Send + 'static,
+    A: Arrival,
     S: FnMut(BoxStream<'static, A>, BoxFuture<'static, ()>) -> F,
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
@@ -124,6 +158,7 @@ where
     ) -> io::Result<()> {
         let mut incoming = pin!(incoming.fuse());
         let (mut stages, mut is_draining) = (manager.stages(), false);
+        let mut silent = FuturesUnordered::new();
         loop {
             let began = self.current.as_ref().map(|(_, began)| *began).filter(|_| is_draining);
             let too_old = async {
@@ -143,8 +178,15 @@ where
                 },
                 () = too_old => self.current = None,
                 Some(ended) = self.tasks.join_next() => ended??,
-                Some(connection) = incoming.next() => self.feed(connection).await,
+                Some(connection) = silent.next() => self.feed(connection).await,
+                Some(connection) = incoming.next() => match is_draining {
+                    true => silent.push(once_spoken(connection, manager.closed())),
+                    false => self.feed(connection).await,
+                },
             }
+        }
+        while let Some(connection) = silent.next().await {
+            self.feed(connection).await;
         }
         // Closing the listener would reset connections that the system has accepted already.
         for _ in 0..BACKLOG {

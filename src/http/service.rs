@@ -13,6 +13,10 @@ use super::headers::{self, Content};
 use super::{ResponseFuture, ShutdownBody, ShutdownLayer, Verdict, grpc};
 use crate::permit::Permit;
 use crate::registry::{Entrance, Kind};
+use crate::schedule::plan::Stage;
+
+/// Health and readiness, under any prefix.
+pub(crate) const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 
 /// A service behind a [`ShutdownLayer`].
 #[derive(Clone, Debug)]
@@ -47,15 +51,16 @@ where
             }
         }
 
-        let call = Call {
+        let mut call = Call {
             layer: self.layer.clone(),
             permit: ticket.map(Permit::new),
             welcome,
+            is_outermost: true,
             is_watch: request.uri().path() == grpc::HEALTH_WATCH,
             is_http1: request.version() <= Version::HTTP_11,
         };
         let handler = call.permit.clone().map(|permit| {
-            request.extensions_mut().insert(permit);
+            call.is_outermost = request.extensions_mut().insert(permit).is_none();
             self.inner.call(request)
         });
         ResponseFuture::new(handler, call)
@@ -66,18 +71,22 @@ impl ShutdownLayer {
     #[cold]
     fn welcome(&self, request: &Parts) -> Welcome {
         let verdict = self.predicate.as_ref().map_or(Verdict::Usual, |decide| decide(request));
-        let content = headers::content(&request.headers);
+        let (content, path) = (headers::content(&request.headers), request.uri.path());
         let is_grpc = content == Content::Grpc;
         let wants_events = headers::accepts_event_stream(&request.headers);
         let is_event_source = wants_events && request.method == Method::GET;
-        match verdict {
+        let is_probe = if is_grpc {
+            path.starts_with(grpc::HEALTH)
+        } else {
+            PROBES.iter().any(|probe| path.ends_with(probe))
+        };
+        let is_too_early = || !is_probe && self.manager.stage() == Stage::Starting;
+        match if verdict == Verdict::Usual && is_too_early() { Verdict::Refuse } else { verdict } {
             Verdict::Serve => Welcome::Anything,
             // An EventSource gives up for good at a 503, and needs its handler's CORS headers.
             Verdict::Refuse if is_event_source => Welcome::HeadersOnly,
             Verdict::Refuse => Welcome::Nothing(content),
-            Verdict::Usual if is_grpc && request.uri.path().starts_with(grpc::HEALTH) => {
-                Welcome::Anything
-            }
+            Verdict::Usual if is_grpc && is_probe => Welcome::Anything,
             // Only a GET is safe to run for nothing but its headers.
             Verdict::Usual if is_grpc || (wants_events && !is_event_source) => {
                 Welcome::Nothing(content)

@@ -1,7 +1,6 @@
 //! Decides what goes on the wire for a response that is, or may turn out to be, a stream.
 
 use std::collections::VecDeque;
-use std::error::Error;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -44,8 +43,8 @@ pub(super) struct Streaming {
     notice: Option<Notice>,
     /// At most three frames, which go out before the body is polled again.
     pub(super) ready: VecDeque<Frame<Bytes>>,
-    /// The error that ends an opaque body, and whether hyper has had its turn to flush.
-    failure: Option<(ShutdownInProgress, bool)>,
+    /// The error that ends the body, and whether hyper has had its turn to flush before it.
+    failure: Option<(BoxError, bool)>,
 }
 
 /// What the body must do next.
@@ -147,16 +146,17 @@ impl Streaming {
         (chunk, next)
     }
 
-    /// A stream tracked by hand was closed first. If its error can become the ending, it does.
-    pub(super) fn on_error(&mut self, error: BoxError) -> Option<BoxError> {
-        let mut chain = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
-        match chain.find_map(|error| error.downcast_ref::<ShutdownInProgress>()) {
+    /// If a stream tracked by hand was closed first, its error becomes the ending where it can.
+    pub(super) fn on_error(&mut self, error: BoxError) {
+        match ShutdownInProgress::find(&*error) {
             Some(closed) if self.is_at_boundary() => {
-                self.end_with(closed.clone());
+                self.end_with(closed);
                 self.count_as(Outcome::Superseded);
-                None
             }
-            _ => Some(error),
+            _ => {
+                self.failure = Some((error, false));
+                self.count_as(Outcome::Finished);
+            }
         }
     }
 
@@ -183,7 +183,7 @@ impl Streaming {
         if let Some((_, flushed)) = &mut self.failure {
             ready!(yield_once(flushed, cx));
         }
-        Poll::Ready(self.failure.take().map(|(error, _)| error.into()))
+        Poll::Ready(self.failure.take().map(|(error, _)| error))
     }
 
     pub(super) fn end_with(&mut self, error: ShutdownInProgress) {
@@ -196,7 +196,7 @@ impl Streaming {
                 }
                 self.ready.push_back(Frame::trailers(grpc::trailers(&error)));
             }
-            Wire::Opaque => self.failure = Some((error, false)),
+            Wire::Opaque => self.failure = Some((error.into(), false)),
         }
     }
 

@@ -14,7 +14,7 @@
 //!     lifecycle.on_stop(Phase::RESOURCES, "database", async { Ok(close_pool().await?) });
 //!     let streams =
 //!         ShutdownManager::with_grace_period(Duration::from_secs(10)).register_shutdown(&lifecycle);
-//!     // Hand `streams` to whatever serves them.
+//!     // A server joins with `serve(listener, app, &streams).register_shutdown(&lifecycle)`.
 //!     lifecycle.run().await
 //! }
 //! ```
@@ -105,12 +105,14 @@ impl Lifecycle {
         Self::with_deadline(Duration::from_secs(25))
     }
 
-    /// A lifecycle that [hurries](Self::hurry) when stopping has taken this long.
+    /// A lifecycle that [hurries](Self::hurried) when stopping has taken this long.
     pub fn with_deadline(deadline: Duration) -> Self {
         Self { deadline, hurried: watch::Sender::new(false), parts: Mutex::default() }
     }
 
     /// Adds a start hook. If it fails or panics, what had started is stopped in reverse.
+    ///
+    /// For a future with another error type, write `async { Ok(future.await?) }`.
     pub fn on_start(
         &self,
         phase: Phase,
@@ -152,7 +154,7 @@ impl Lifecycle {
     /// # Cancel safety
     ///
     /// Cancel safe.
-    pub fn hurry(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
+    pub fn hurried(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
         let mut hurried = self.hurried.subscribe();
         async move {
             if hurried.wait_for(|hurried| *hurried).await.is_err() {
@@ -206,7 +208,8 @@ impl ShutdownManager {
     /// Puts this manager in [`Phase::STREAMS`], and returns it.
     ///
     /// It admits nothing until every start hook has succeeded, and is unready from the moment the
-    /// lifecycle begins to stop. Later phases wait until its streams are released, or for its
+    /// lifecycle begins to stop. Later phases wait until its streams are released and its
+    /// servers have flushed, or for its
     /// [flush timeout](crate::Builder::flush_timeout).
     ///
     /// The lifecycle listens for signals. If [the manager does](Self::shutdown_on_signal), the

@@ -6,17 +6,20 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt, TryFutureExt, future};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::hooks::{Hook, Running};
 use super::{HookFailure, Hooks, Lifecycle, LifecycleReport, Parts, Phase};
 use crate::manager::ShutdownManager;
+use crate::notice;
 use crate::registry::contain;
 use crate::report::ShutdownReport;
 use crate::schedule::plan::Stage;
 use crate::signal::Signals;
+use crate::tree::Status;
 
 const DEFAULT_PHASE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -24,9 +27,10 @@ const DEFAULT_PHASE_TIMEOUT: Duration = Duration::from_secs(10);
 const LAST_CHANCE: Duration = Duration::from_millis(500);
 
 impl Lifecycle {
-    /// Starts, waits for SIGTERM or Ctrl-C, and stops. A second signal [hurries](Self::hurry).
+    /// Starts, waits for SIGTERM or Ctrl-C, and stops. A second signal [hurries](Self::hurried).
     ///
-    /// It also stops when a registered server does.
+    /// It also stops when a registered server does, or when a registered manager that is not a scope
+    /// is shut down directly.
     ///
     /// # Cancel safety
     ///
@@ -55,7 +59,7 @@ impl Lifecycle {
     /// Like [`run`](Self::run), but it stops when `stop` resolves, and does not listen for signals.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> LifecycleReport {
         let mut run = Run::new(mem::take(&mut *self.parts.lock()), self.hurried);
-        let mut stop = pin!(stop);
+        let mut stop = pin!(either(stop, any_root_shut_down(run.managers.clone())));
         if run.start(stop.as_mut()).await {
             run.managers.iter().for_each(|manager| manager.link().rest_in(None));
             contain(|| tracing::info!("started"));
@@ -175,12 +179,19 @@ impl Run {
         &mut self,
         limit: Option<Duration>,
     ) -> Vec<Result<ShutdownReport, HookFailure>> {
-        self.managers.iter().for_each(|manager| drop(manager.shutdown()));
+        // Parents first, so that a scope follows its parent's plan and does not make its own.
+        self.managers.sort_by_key(|manager| manager.link().depth());
+        for manager in &self.managers {
+            if !manager.link().status().is_shutting_down() {
+                manager.shutdown();
+            }
+        }
         let mut flushes = mem::replace(&mut self.flushes, Running::spawn([]));
         for manager in self.serverless.drain(..) {
             let name = Arc::clone(&manager.link().policy.name);
             let future = async move {
-                manager.flush(async {}).await;
+                // A server that was spawned, and not registered, still has last bytes to send.
+                manager.flush(manager.link().servers().closed()).await;
                 Ok(manager.last_report())
             };
             flushes.add(Hook { name, future: future.boxed() });
@@ -212,6 +223,19 @@ async fn finish<T: Send + 'static>(
     }
     results.extend(running.give_up("it did not stop in time"));
     results
+}
+
+async fn either(one: impl Future<Output = ()>, other: impl Future<Output = ()>) {
+    future::select(pin!(one), pin!(other)).await;
+}
+
+async fn any_root_shut_down(managers: Vec<ShutdownManager>) {
+    let roots = managers.iter().map(ShutdownManager::link).filter(|link| link.depth() == 0);
+    let mut shutdowns: FuturesUnordered<_> =
+        roots.map(|link| notice::until(link, Status::is_shutting_down)).collect();
+    if shutdowns.next().await.is_none() {
+        pending().await
+    }
 }
 
 async fn until_hurried(hurried: &watch::Sender<bool>) {

@@ -11,7 +11,7 @@
 //!    both.
 //! 4. A slot is counted once, when it stops being open. It is held until its ticket is dropped.
 //! 5. Wakers are cloned before a lock is taken, and woken or dropped after it is released. The
-//!    [`Owner`] is called with no lock held.
+//!    [`Owner`] is told of changes with no lock held.
 
 mod event;
 mod expiries;
@@ -45,6 +45,12 @@ pub(crate) fn coarse_now() -> coarsetime::Instant {
 
 /// The scope that a registry belongs to.
 pub(crate) trait Owner {
+    /// What its errors have in common.
+    type Origin;
+
+    /// Unlike the other methods, this is called under a shard's lock.
+    fn origin(&self, hand_over: Option<Arc<str>>) -> Self::Origin;
+
     /// A shard has lost its last open slot behind a shut door, or its last held slot while watched.
     fn emptied(&self);
 
@@ -149,13 +155,15 @@ impl<O: Owner> Registry<O> {
         self.shard(sync::thread_number()).door == Door::Open
     }
 
-    /// Copied to every shard, so that a million closed streams do not read it through one lock.
     pub(crate) fn set_hand_over(&self, address: Option<&Arc<str>>) {
-        self.each_shard().for_each(|mut shard| shard.hand_over = address.cloned());
+        self.each_shard()
+            .for_each(|mut shard| (shard.hand_over, shard.origin) = (address.cloned(), None));
     }
 
-    pub(crate) fn hand_over(&self) -> Option<Arc<str>> {
-        self.shard(sync::thread_number()).hand_over.clone()
+    /// Each shard has its own, so that a million closed streams do not share one reference count.
+    pub(crate) fn origin(&self) -> Arc<O::Origin> {
+        let Shard { origin, hand_over, .. } = &mut *self.shard(sync::thread_number());
+        origin.get_or_insert_with(|| Arc::new(self.owner.origin(hand_over.clone()))).clone()
     }
 
     /// Counts something that has no slot of its own.

@@ -78,6 +78,7 @@ pub(super) struct Shard<O: Owner> {
     pub(super) admitted: u64,
     pub(super) tally: Tally,
     pub(super) hand_over: Option<Arc<str>>,
+    pub(super) origin: Option<Arc<O::Origin>>,
 }
 
 impl<O: Owner> Shard<O> {
@@ -94,6 +95,7 @@ impl<O: Owner> Shard<O> {
             admitted: 0,
             tally: Tally::default(),
             hand_over: None,
+            origin: None,
         }
     }
 

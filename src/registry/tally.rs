@@ -17,7 +17,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub(super) const ALL: [Self; 4] =
+    pub(crate) const ALL: [Self; 4] =
         [Self::Refused, Self::Closed, Self::Forced, Self::LifetimeReached];
 
     pub(crate) fn as_str(self) -> &'static str {

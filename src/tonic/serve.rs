@@ -20,6 +20,9 @@ use crate::http::{Connection, Connections, Serve, ShutdownLayer};
 /// Serves `routes` until the manager has shut down and the last statuses have left, whatever the
 /// clients do, and returns the report.
 ///
+/// Where you had `server.add_service(a).add_service(b).serve(address)`, pass `server` and
+/// `Routes::new(a).add_service(b)`.
+///
 /// `server` brings its settings, TLS and layers, which sit outside ours. `streams` is a
 /// `&ShutdownManager`, or a [`ShutdownLayer`] with settings of its own; the layer says what each kind
 /// of call gets. Several servers can share a manager.

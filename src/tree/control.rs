@@ -120,6 +120,11 @@ impl Link {
         Status { stage: nodes[self.id].stage, plan: nodes[self.id].plan }
     }
 
+    #[cfg(feature = "lifecycle")]
+    pub(crate) fn depth(&self) -> usize {
+        self.tree.0.lock()[self.id].depth
+    }
+
     pub(crate) fn stopped(&self) -> ReportCell {
         self.tree.0.lock()[self.id].stopped.clone()
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::advance::BATCH;
 use super::meters::Meters;
 use super::{Id, Tree};
-use crate::error::{Details, ShutdownInProgress};
+use crate::error::{Origin, ShutdownInProgress};
 use crate::policy::{self, Policy};
 use crate::registry::{
     self, Entrance, Event, Kind, Outcome, Owner, Reason, Registry, Site, Wakers,
@@ -24,16 +24,39 @@ pub(crate) struct Link {
     pub(crate) changed: Arc<Event>,
     pub(super) emptied: Arc<Event>,
     meters: Meters,
+    #[cfg(feature = "lifecycle")]
+    servers: std::sync::OnceLock<tokio::sync::watch::Sender<()>>,
 }
 
 impl Link {
     pub(super) fn new(tree: Arc<Tree>, id: Id, policy: Policy) -> Self {
         let (changed, emptied) = Default::default();
-        Self { tree, id, policy, changed, emptied, meters: Meters::default() }
+        Self {
+            tree,
+            id,
+            policy,
+            changed,
+            emptied,
+            meters: Meters::default(),
+            #[cfg(feature = "lifecycle")]
+            servers: Default::default(),
+        }
+    }
+
+    /// Each server of this scope holds a receiver until it has flushed.
+    #[cfg(feature = "lifecycle")]
+    pub(crate) fn servers(&self) -> &tokio::sync::watch::Sender<()> {
+        self.servers.get_or_init(Default::default)
     }
 }
 
 impl Owner for Link {
+    type Origin = Origin;
+
+    fn origin(&self, hand_over: Option<Arc<str>>) -> Origin {
+        Origin { scope: self.policy.name.clone(), retry_after: self.policy.retry_after, hand_over }
+    }
+
     fn emptied(&self) {
         self.tree.update(|nodes, effects| {
             self.emptied.fire(&mut effects.wakers);
@@ -77,13 +100,7 @@ impl Registry<Link> {
     }
 
     pub(crate) fn error(&self, reason: Reason) -> ShutdownInProgress {
-        let Policy { name, retry_after: (one, other), .. } = &self.owner.policy;
-        ShutdownInProgress(Box::new(Details {
-            reason,
-            scope: name.clone(),
-            retry_after: policy::jitter(*one, *other),
-            hand_over: self.hand_over(),
-        }))
+        ShutdownInProgress::new(self.origin(), reason)
     }
 }
 
@@ -98,7 +115,8 @@ impl Ticket {
 #[inline(never)]
 fn limit_lifetime(ticket: &Ticket, lifetime: Duration) {
     let shortest = lifetime - lifetime / 5;
-    if !ticket.expire_at(plan::after(driver::now(), policy::jitter(shortest, lifetime))) {
+    let age = policy::between((shortest, lifetime), fastrand::u32(..));
+    if !ticket.expire_at(plan::after(driver::now(), age)) {
         return;
     }
     let (scope, shard) = (ticket.registry().clone(), ticket.shard_number());

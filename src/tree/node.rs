@@ -20,6 +20,13 @@ pub(crate) struct Status {
     pub(crate) plan: Option<Plan>,
 }
 
+#[cfg(feature = "lifecycle")]
+impl Status {
+    pub(crate) fn is_shutting_down(self) -> bool {
+        self.plan.is_some_and(|plan| plan.strength > crate::schedule::plan::Strength::Drain)
+    }
+}
+
 /// What is said to one scope and holds for those below it too.
 #[derive(Clone, Default)]
 pub(super) struct Standing {

@@ -118,3 +118,14 @@ fn control_errors_name_their_cause() {
         ]
     );
 }
+
+#[test]
+fn it_converts_to_an_io_error_that_passes_its_source_on() {
+    let manager = ShutdownManager::close_immediately();
+    manager.shutdown();
+    let error = std::io::Error::from(manager.admit().unwrap_err());
+    assert_eq!(error.kind(), std::io::ErrorKind::ConnectionAborted);
+    let source = std::error::Error::source(&error).unwrap();
+    let expected = "the server's own decision, and not a fault";
+    assert_eq!([source.to_string(), format!("{source:?}")], [expected; 2]);
+}

@@ -14,7 +14,7 @@ use crate::support::{Step::*, *};
 #[test]
 fn a_query_counts_from_the_call_and_is_refused_before_its_handler() {
     let (manager, calls) = (ShutdownManager::close_immediately(), Cell::new(0));
-    let (layer, line) = (QueryLayer::new(manager.clone()), line!());
+    let (layer, line) = (QueryLayer::new(&manager), line!());
     let mut bus = layer.layer(service_fn(|query: u32| {
         calls.set(calls.get() + 1);
         future::ready(Ok::<_, ShutdownInProgress>(stream::repeat(query)))
@@ -33,7 +33,7 @@ async fn kinds_of_query_take_different_scopes() {
     let manager = graceful(5);
     let scopes = [0, 5].map(|grace| manager.scope("kind").grace_period(secs(grace)).build());
     let handler = service_fn(|_| future::ready(Ok::<_, BoxError>(stream::pending())));
-    let mut bus = QueryLayer::new(move |kind: &usize| scopes[*kind].clone()).layer(handler);
+    let mut bus = QueryLayer::select(move |kind: &usize| scopes[*kind].clone()).layer(handler);
     let mut streams = [0, 1].map(|kind| ready(bus.call(kind)).unwrap());
     manager.shutdown();
     assert_eq!(streams.each_mut().map(|stream| stream.step()), [CLOSED, Waits]);
@@ -43,7 +43,7 @@ async fn kinds_of_query_take_different_scopes() {
 fn a_handler_that_is_still_at_work_is_woken_and_abandoned() {
     let (manager, task) = (ShutdownManager::close_immediately(), Task::new());
     let handler = service_fn(|()| future::pending::<Result<Source, ShutdownInProgress>>());
-    let mut response = QueryLayer::new(manager.clone()).layer(handler).call(());
+    let mut response = QueryLayer::new(&manager).layer(handler).call(());
     assert!(poll_with(&mut response, &task.waker).is_pending());
     manager.shutdown();
     assert_eq!((task.wakes(), ready(&mut response).unwrap_err().reason()), (1, Reason::Closed));
@@ -70,7 +70,7 @@ impl Service<()> for Busy {
 #[test]
 fn the_services_backpressure_and_errors_pass_through() {
     let manager = ShutdownManager::close_immediately();
-    let layer = QueryLayer::new(manager.clone());
+    let layer = QueryLayer::new(&manager);
     let mut bus = layer.layer(Busy);
     assert!(bus.poll_ready(&mut Context::from_waker(Waker::noop())).is_pending());
     let mut response = bus.call(());
@@ -80,4 +80,17 @@ fn the_services_backpressure_and_errors_pass_through() {
     );
     assert_eq!(ready(&mut response).unwrap_err().to_string(), "busy");
     assert_eq!(manager.active(), 0);
+}
+
+#[test]
+fn a_fallible_layer_keeps_the_item_type() {
+    let manager = ShutdownManager::close_immediately();
+    let handler = service_fn(|()| {
+        future::ready(Ok::<_, BoxError>(stream::repeat_with(|| Ok::<_, BoxError>(7))))
+    });
+    let bus = QueryLayer::new(&manager).fallible().layer(handler);
+    let mut items = futures::executor::block_on_stream(ready(bus.clone().call(())).unwrap());
+    assert_eq!(items.next().unwrap().unwrap(), 7);
+    manager.shutdown();
+    assert!(items.next().unwrap().unwrap_err().is::<ShutdownInProgress>());
 }

@@ -29,7 +29,7 @@ const _: () = {
 
 #[cfg(feature = "tower")]
 const _: () = {
-    value::<(query::QueryLayer, query::QueryService<()>)>();
+    value::<(query::QueryLayer<()>, query::QueryService<(), ()>)>();
     shareable::<query::ResponseFuture<std::future::Ready<()>>>();
 };
 

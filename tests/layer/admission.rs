@@ -187,3 +187,22 @@ fn the_service_is_ready_when_the_handler_is() {
     let mut service = ShutdownLayer::new(&immediate()).layer(Busy);
     assert!(service.poll_ready(&mut Context::from_waker(Waker::noop())).is_pending());
 }
+
+#[cfg(feature = "lifecycle")]
+#[test]
+fn while_a_lifecycle_starts_only_probes_reach_their_handlers() {
+    let lifecycle = stream_shutdown::lifecycle::Lifecycle::new();
+    let streams = immediate().register_shutdown(&lifecycle);
+    for (request, is_served) in [
+        (get(), false),
+        (call("/shop.Orders/healthz"), false),
+        (request("GET", "/healthz", &[]), true),
+        (request("GET", "/internal/readyz?verbose", &[]), true),
+        (call("/grpc.health.v1.Health/Check"), true),
+    ] {
+        assert_eq!(ask(&streams, request, "text/plain").1, is_served);
+    }
+    assert!(
+        ask(ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve), get(), "text/plain").1
+    );
+}

@@ -51,7 +51,7 @@ async fn the_error_of_a_stream_tracked_by_hand_becomes_the_clean_ending() {
     streams.shutdown();
     events.send("data: one\n\n");
     events.fail(axum::Error::new(refusal()));
-    messages.fail(refusal());
+    messages.fail(std::io::Error::from(refusal()));
 
     assert!(sse.read().ended && sse.error.is_none());
     assert_eq!(sse.names(), ["", "shutdown"]);
@@ -66,7 +66,7 @@ fn that_error_in_mid_event_stays_an_error() {
     let (writer, mut reader) = open(&immediate(), SSE);
     writer.send("data: o");
     writer.fail(refusal());
-    assert!(reader.read().error.is_some());
+    assert!(reader.read().read().error.is_some());
     assert_eq!(reader.text(), "data: o");
 }
 

@@ -113,3 +113,14 @@ async fn a_handlers_error_is_kept_and_releases_the_request() {
     let answer = ShutdownLayer::new(&streams).layer(handler).oneshot(get()).await;
     assert_eq!((answer.unwrap_err(), streams.active()), ("its own", 0));
 }
+
+#[test]
+fn an_inner_layers_chunks_can_be_kept_without_keeping_the_request() {
+    let (streams, outer) = (immediate(), immediate());
+    let (writer, response) = source("application/zip");
+    writer.send(vec![7; 100_000]);
+    let mut request = get();
+    request.extensions_mut().insert(outer.admit().unwrap());
+    let cached = through(&streams, request, response).frame().now_or_never().unwrap();
+    assert_eq!((cached.is_some(), streams.active()), (true, 0));
+}

@@ -86,6 +86,7 @@ async fn a_stream_that_ends_or_fails_in_time_gets_no_event() {
     failing.fail("the database is gone");
     assert!(finished.read().ended);
     assert_eq!(finished.text(), "data: last\n\n");
+    assert!(failed.read().error.is_none() && failed.was_woken(), "hyper gets a turn to flush");
     assert_eq!(failed.read().error.as_ref().unwrap().to_string(), "the database is gone");
     assert_eq!(failed.text(), "");
     assert_eq!(shutdown.await.elapsed(), Duration::ZERO);

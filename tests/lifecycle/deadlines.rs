@@ -17,7 +17,7 @@ async fn at_25_seconds_hooks_are_hurried_and_managers_are_forced() {
     let manager = ShutdownManager::with_grace_period(Duration::MAX);
     let _stream = manager.track(stream::pending::<()>());
     manager.register_shutdown(&lifecycle);
-    let (hurry, late, noted) = (lifecycle.hurry(), lifecycle.hurry(), journal.clone());
+    let (hurry, late, noted) = (lifecycle.hurried(), lifecycle.hurried(), journal.clone());
     lifecycle.phase_timeout(Phase::STREAMS, Duration::MAX).on_stop(
         Phase::STREAMS,
         "a",
@@ -54,7 +54,7 @@ async fn each_phase_that_is_left_gets_half_a_second() {
 #[tokio::test(start_paused = true)]
 async fn hurry_never_resolves_after_a_stop_that_was_on_time() {
     let (lifecycle, journal) = (Lifecycle::with_deadline(Duration::MAX), Journal::new());
-    let hurry = lifecycle.hurry();
+    let hurry = lifecycle.hurried();
     lifecycle.phase_timeout(Phase::WORKERS, Duration::MAX);
     lifecycle.on_stop(Phase::WORKERS, "slow", journal.hook("slow", 3600));
     assert_eq!(stop_after(lifecycle, 0).await.exit_code(), ExitCode::SUCCESS);

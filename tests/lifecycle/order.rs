@@ -18,7 +18,7 @@ const _: fn(Lifecycle) = |lifecycle| {
     fn shareable<T: Send + Sync + Unpin + fmt::Debug>() {}
     fn spawnable(_: impl Future + Send + 'static) {}
     shareable::<(Lifecycle, LifecycleReport, HookFailure, Phase, Probes, ProbeFailure)>();
-    spawnable(lifecycle.hurry());
+    spawnable(lifecycle.hurried());
     spawnable(lifecycle.run());
 };
 

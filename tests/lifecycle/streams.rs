@@ -128,3 +128,33 @@ async fn a_lifecycle_does_not_start_with_a_manager_that_listens_for_signals() {
     assert_eq!(failures(&report), [format!(r#""root" failed: {CONFLICT}"#)]);
     assert_eq!(journal.lines(), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn shutting_a_root_down_directly_stops_the_lifecycle_under_its_deadline() {
+    let lifecycle = Lifecycle::with_deadline(secs(3));
+    let root = ShutdownManager::with_grace_period(secs(60)).register_shutdown(&lifecycle);
+    let tenant = root.scope("tenant").build().register_shutdown(&lifecycle);
+    let run = tokio::spawn(lifecycle.run_until(pending()));
+    sleep(secs(1)).await;
+    let _stream = root.track_revocable(stream::pending::<()>());
+    tenant.shutdown();
+    root.drain();
+    sleep(secs(10)).await;
+    assert!(!run.is_finished());
+
+    root.shutdown();
+    let report = run.await.unwrap();
+    assert_eq!((report.elapsed(), report.hurried()), (secs(3), true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_registered_scope_waits_out_its_parents_readiness_delay() {
+    let lifecycle = Lifecycle::new();
+    let root = ShutdownManager::builder().readiness_delay(secs(5)).build();
+    let scope =
+        root.scope("eager").readiness_delay(Duration::ZERO).build().register_shutdown(&lifecycle);
+    root.register_shutdown(&lifecycle);
+    tokio::spawn(stop_after(lifecycle, 1));
+    sleep(secs(4)).await;
+    assert_eq!(scope.stage(), Stage::Unready);
+}

@@ -152,6 +152,21 @@ async fn while_draining_no_connection_is_kept_but_new_ones_are_served() {
 }
 
 #[tokio::test]
+async fn while_draining_a_connection_that_is_slow_to_speak_is_served() {
+    let streams = manager(LONG);
+    let server = Server::axum(app(), &streams).await;
+    streams.drain();
+    assert_eq!(client::get(server.address, "/").await.status(), 200);
+    let slow = TcpStream::connect(server.address).await.unwrap();
+    let _never_speaks = TcpStream::connect(server.address).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    assert_eq!(Client::over(slow, Version::HTTP_11).await.get("/").await.status(), 200);
+
+    streams.shutdown();
+    assert!(server.report().await.elapsed() < Duration::from_millis(1500) + 3 * NOISE);
+}
+
+#[tokio::test]
 async fn a_slow_download_outlasts_the_flush_timeout_within_the_grace_period() {
     for version in VERSIONS {
         let streams =
@@ -250,7 +265,10 @@ async fn a_registered_server_answers_probes_while_starting_and_stops_in_its_phas
         client::get(address, "/readyz").await.text().await,
         (503, "failing: starting\n".into())
     );
-    assert_eq!(client::get(address, "/events").await.events().await[0].json()["reason"], "refused");
+    let event_source =
+        client::send(address, "GET", "/events", &[("accept", "text/event-stream")], "");
+    assert_eq!(event_source.await.events().await[0].json()["reason"], "refused");
+    assert_eq!(client::get(address, "/").await.status(), 503);
     start.send(()).unwrap();
     eventually(async || client::get(address, "/readyz").await.status() == 200).await;
 

@@ -11,6 +11,7 @@ mod server;
 #[path = "../../examples/grpc/service.rs"]
 mod ticker;
 
+mod auto_traits;
 mod axum_serve;
 mod example_cqrs;
 mod example_flags;

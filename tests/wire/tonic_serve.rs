@@ -9,7 +9,7 @@ use axum::response::Sse;
 use axum::routing::get;
 use futures::{StreamExt, stream};
 use http::Version;
-use stream_shutdown::lifecycle::Probes;
+use stream_shutdown::lifecycle::{Lifecycle, Probes};
 use tonic::{Code, Status};
 use tonic_health::pb::health_check_response::ServingStatus::{NotServing, Serving};
 
@@ -142,4 +142,14 @@ async fn two_servers_share_one_manager() {
     for server in [web, grpc] {
         assert_eq!(server.report().await.counts().closed(), 2);
     }
+}
+
+#[tokio::test]
+async fn a_lifecycle_waits_for_a_server_that_was_only_spawned() {
+    let lifecycle = Lifecycle::new();
+    let streams = manager(Duration::ZERO).register_shutdown(&lifecycle);
+    let server = Server::tonic(&streams).await;
+    let mut watch = Ticker::connect(server.address).await.watch().await;
+    let report = soon(lifecycle.run_until(async { _ = watch.next().await })).await;
+    assert!(report.failures().is_empty() && server.task.is_finished(), "{report}");
 }

@@ -1,6 +1,5 @@
 //! The WebSocket wrapper.
 
-use std::future::pending;
 use std::time::Duration;
 
 use axum::Router;
@@ -8,13 +7,14 @@ use axum::extract::WebSocketUpgrade;
 use axum::routing::get;
 use futures::{SinkExt, StreamExt};
 use stream_shutdown::ShutdownManager;
-use stream_shutdown::axum::{WebSocket, websocket};
+use stream_shutdown::axum::{WebSocket, sse, websocket};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async};
+use tokio_util::sync::CancellationToken;
 
-use crate::client::{LONG, soon};
+use crate::client::{self, LONG, soon};
 use crate::hostages;
 use crate::server::*;
 
@@ -90,20 +90,36 @@ async fn a_receiving_handler_sees_the_end_and_cleans_up() {
 }
 
 #[tokio::test]
-async fn a_handler_that_waits_for_something_else_does_not_delay_the_end() {
-    let streams = manager(Duration::ZERO);
-    let server = serve(&streams, async |mut socket| {
-        socket.recv().await;
-        pending().await
-    })
-    .await;
+async fn a_busy_handler_does_not_delay_the_close_frame_and_is_held_until_it_returns() {
+    let (streams, work) = (manager(Duration::ZERO), CancellationToken::new());
+    let done = work.clone();
+    let server = serve(&streams, async move |_socket| done.cancelled().await).await;
     let mut socket = connect(&server).await;
     for _ in 0..100 {
         socket.send("unread".into()).await.unwrap();
     }
     streams.shutdown();
     assert_eq!(read_to_end(socket).await.1, restart("closed"));
-    assert_eq!(server.report().await.connections_cut(), 0);
+    assert_eq!(streams.active(), 1);
+    work.cancel();
+    assert_eq!(server.report().await.counts().held(), 0);
+}
+
+#[tokio::test]
+async fn a_permit_admits_a_socket_and_an_event_stream_while_draining() {
+    let streams = manager(LONG);
+    let (for_socket, for_events) = (streams.admit().unwrap(), streams.admit().unwrap());
+    let greet = async |mut socket: WebSocket| socket.send("welcome".into()).await.unwrap();
+    let app = Router::new()
+        .route(
+            "/",
+            get(async move |upgrade: WebSocketUpgrade| websocket(&for_socket, upgrade, greet)),
+        )
+        .route("/events", get(async move || sse(&for_events, three_events().take(3))));
+    let server = Server::axum(app, &streams).await;
+    streams.drain();
+    assert_eq!(read_to_end(connect(&server).await).await.0, ["welcome"]);
+    assert_eq!(client::get(server.address, "/events").await.events().await.len(), 3);
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ type Rows = Tracked<BoxStream<'static, Result<u64, ComeBack>>, Convert>;
 async fn main() -> Result<(), BoxError> {
     let streams = ShutdownManager::close_immediately();
     let bus = ServiceBuilder::new()
-        .layer(QueryLayer::new(streams.clone()))
+        .layer(QueryLayer::new(&streams))
         .service_fn(|topic: &'static str| async move { Ok::<_, ComeBack>(stream::repeat(topic)) });
     let mut updates = bus.clone().oneshot("orders").await.expect("admitted");
     assert_eq!(updates.next().await.ok_or("ended")??, "orders");
