@@ -9,7 +9,7 @@ mod work;
 use std::collections::BTreeMap;
 use std::hint::black_box;
 use std::pin::{Pin, pin};
-use std::sync::{Barrier, Mutex};
+use std::sync::Barrier;
 use std::task::{Context, Poll};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -21,24 +21,51 @@ use self::contenders::{Contender, Ours, Source};
 
 const TASKS: usize = 200_000;
 
-/// Nanoseconds for each sample that criterion took, by work and contender.
-static SAMPLES: Mutex<BTreeMap<(&str, &str), Vec<f64>>> = Mutex::new(BTreeMap::new());
+/// The machine's speed drifts, so every contender is measured in each of several short rounds.
+const ROUNDS: usize = 7;
+const SAMPLES: usize = 10;
 
-fn measure(
-    criterion: &mut Criterion,
-    (work, name): (&'static str, &'static str),
-    streams: usize,
-    mut run: impl FnMut(u64) -> Duration,
-) {
-    let mut group = criterion.benchmark_group(work);
-    group.sampling_mode(SamplingMode::Flat).bench_function(name, |bencher| {
-        bencher.iter_custom(|times| {
-            let took = run(times);
-            let each = took.as_nanos() as f64 / times as f64 / streams as f64;
-            SAMPLES.lock().unwrap().entry((work, name)).or_default().push(each);
-            took
+struct Bench {
+    criterion: Criterion,
+    round: usize,
+    /// Each round's median in nanoseconds, by work and contender.
+    medians: BTreeMap<(&'static str, &'static str), Vec<f64>>,
+}
+
+impl Bench {
+    fn measure(
+        &mut self,
+        (work, name): (&'static str, &'static str),
+        streams: usize,
+        mut run: impl FnMut(u64) -> Duration,
+    ) {
+        let mut samples = Vec::new();
+        let mut group = self.criterion.benchmark_group(format!("round {}: {work}", self.round));
+        group.sampling_mode(SamplingMode::Flat).bench_function(name, |bencher| {
+            bencher.iter_custom(|times| {
+                let took = run(times);
+                samples.push(took.as_nanos() as f64 / times as f64 / streams as f64);
+                took
+            });
         });
-    });
+        // Those before the last few were the warm-up, and a filter leaves none.
+        if let Some(measured) = samples.last_chunk::<SAMPLES>() {
+            self.medians.entry((work, name)).or_default().push(work::median(measured.to_vec()));
+        }
+    }
+
+    fn print_ratios(&self) {
+        println!("\n{:<20}{:<18}{:>9}   ours / theirs (range over rounds)", "work", "", "ns");
+        for (&(work, name), theirs) in &self.medians {
+            let Some(ours) = self.medians.get(&(work, Ours::NAME)) else { continue };
+            let mut ratios: Vec<_> =
+                ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect();
+            ratios.sort_by(f64::total_cmp);
+            let [low, ratio, high] = [0, ratios.len() / 2, ratios.len() - 1].map(|at| ratios[at]);
+            let each = work::median(theirs.clone());
+            println!("{work:<20}{name:<18}{each:>9.2}   {ratio:.2} ({low:.2} to {high:.2})");
+        }
+    }
 }
 
 fn always_ready() -> impl Source {
@@ -69,19 +96,19 @@ fn take<S: Stream>(mut stream: Pin<&mut S>, items: u64) -> Duration {
     began.elapsed()
 }
 
-fn ready<C: Contender>(criterion: &mut Criterion) {
+fn ready<C: Contender>(bench: &mut Bench) {
     let contender = C::new();
     let run = |items| take(pin!(contender.track(always_ready())), items);
-    measure(criterion, ("ready item", C::NAME), 1, run);
+    bench.measure(("ready item", C::NAME), 1, run);
 }
 
-fn pending<C: Contender>(criterion: &mut Criterion) {
+fn pending<C: Contender>(bench: &mut Bench) {
     let contender = C::new();
     let run = |items| take(pin!(contender.track(pending_before_each())), items);
-    measure(criterion, ("pending item", C::NAME), 1, run);
+    bench.measure(("pending item", C::NAME), 1, run);
 }
 
-fn churn<C: Contender>(criterion: &mut Criterion) {
+fn churn<C: Contender>(bench: &mut Bench) {
     let (contender, start) = (C::new(), Barrier::new(2));
     let track_park_drop = |times| {
         let waker = work::waker();
@@ -93,7 +120,7 @@ fn churn<C: Contender>(criterion: &mut Criterion) {
         }
         began.elapsed()
     };
-    measure(criterion, ("track, park, drop", C::NAME), 2, |times| {
+    bench.measure(("track, park, drop", C::NAME), 2, |times| {
         thread::scope(|scope| {
             let threads = [(); 2].map(|()| scope.spawn(|| track_park_drop(times)));
             threads.into_iter().map(|thread| thread.join().unwrap()).max().unwrap()
@@ -101,30 +128,29 @@ fn churn<C: Contender>(criterion: &mut Criterion) {
     });
 }
 
-fn shutdown<C: Contender>(criterion: &mut Criterion) {
+fn shutdown<C: Contender>(bench: &mut Bench) {
     let runtime = work::two_workers();
     let run = |times| (0..times).map(|_| work::shut_down::<C>(&runtime, TASKS)).sum();
-    measure(criterion, ("shutdown", C::NAME), TASKS, run);
+    bench.measure(("shutdown", C::NAME), TASKS, run);
 }
 
 fn main() {
-    let criterion = Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(300));
-    let criterion = &mut criterion.measurement_time(Duration::from_secs(2)).configure_from_args();
-    measure(criterion, ("ready item", "bare"), 1, |items| take(pin!(always_ready()), items));
-    for_each_contender!(ready(criterion));
-    measure(criterion, ("pending item", "bare"), 1, |items| {
-        take(pin!(pending_before_each()), items)
-    });
-    for_each_contender!(pending(criterion));
-    for_each_contender!(churn(criterion));
-    for_each_contender!(shutdown(criterion));
-
-    // The samples at the end are the measured ones, and those before them are the warm-up.
-    let samples = SAMPLES.lock().unwrap();
-    let median = |samples: &[f64]| work::median(samples.iter().rev().take(20).copied().collect());
-    println!("\n{:<20}{:<18}{:>9}{:>16}", "work", "", "ns", "ours / theirs");
-    for (&(work, name), theirs) in samples.iter() {
-        let ours = samples.get(&(work, Ours::NAME)).map_or(f64::NAN, |ours| median(ours));
-        println!("{work:<20}{name:<18}{:>9.2}{:>16.2}", median(theirs), ours / median(theirs));
+    let criterion = Criterion::default()
+        .sample_size(SAMPLES)
+        .nresamples(1001)
+        .warm_up_time(Duration::from_millis(50))
+        .measurement_time(Duration::from_millis(200))
+        .configure_from_args();
+    let bench = &mut Bench { criterion, round: 0, medians: BTreeMap::new() };
+    for round in 1..=ROUNDS {
+        bench.round = round;
+        bench.measure(("ready item", "bare"), 1, |items| take(pin!(always_ready()), items));
+        for_each_contender!(ready(bench));
+        bench
+            .measure(("pending item", "bare"), 1, |items| take(pin!(pending_before_each()), items));
+        for_each_contender!(pending(bench));
+        for_each_contender!(churn(bench));
+        for_each_contender!(shutdown(bench));
     }
+    bench.print_ratios();
 }

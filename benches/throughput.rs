@@ -17,7 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use self::servers::{GrpcClient, proto};
 
-const ROUNDS: usize = 201;
+const ROUNDS: usize = 101;
 const CLIENTS: usize = 16;
 const REQUESTS: usize = 200;
 const ITEMS: u32 = 50_000;

@@ -168,15 +168,16 @@ pub(crate) fn track_events<B>(
 /// A response of known length ends by itself, and one that failed has no stream to end.
 fn streamed_content<B: Body>(response: &Response<B>) -> Content {
     let (headers, body) = (response.headers(), response.body());
-    let content = headers::content(headers);
-    let can_take_an_ending = || match content {
-        Content::EventStream => body.size_hint().exact().is_none(),
-        Content::Grpc => !headers.contains_key("grpc-status") && !headers::is_compressed(headers),
-        Content::Other => false,
-    };
-    let is_open_ended = || !headers.contains_key(CONTENT_LENGTH) && !body.is_end_stream();
-    let is_stream = response.status() == StatusCode::OK && can_take_an_ending() && is_open_ended();
-    if is_stream { content } else { Content::Other }
+    if body.size_hint().exact().is_some() || response.status() != StatusCode::OK {
+        return Content::Other;
+    }
+    match headers::content(headers) {
+        _ if headers.contains_key(CONTENT_LENGTH) => Content::Other,
+        Content::Grpc if headers.contains_key(grpc::STATUS) || headers::is_compressed(headers) => {
+            Content::Other
+        }
+        content => content,
+    }
 }
 
 fn handled<B>(mut head: Parts, body: B) -> Response<B> {

@@ -1,7 +1,7 @@
 //! Where gRPC messages end, and how a call is ended.
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::headers;
 use crate::error::ShutdownInProgress;
@@ -9,6 +9,8 @@ use crate::registry::Reason;
 
 pub(super) const HEALTH: &str = "/grpc.health.v1.Health/";
 pub(super) const HEALTH_WATCH: &str = "/grpc.health.v1.Health/Watch";
+
+pub(super) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 /// A whole, uncompressed `HealthCheckResponse` whose status is 2.
 pub(super) const NOT_SERVING: &[u8] = &[0, 0, 0, 0, 2, 8, 2];
@@ -33,7 +35,7 @@ pub(crate) fn metadata(error: &ShutdownInProgress) -> HeaderMap {
 /// UNAVAILABLE.
 pub(super) fn trailers(error: &ShutdownInProgress) -> HeaderMap {
     let mut trailers = metadata(error);
-    trailers.insert("grpc-status", HeaderValue::from_static("14"));
+    trailers.insert(STATUS, HeaderValue::from_static("14"));
     trailers.insert("grpc-message", HeaderValue::from_static(message(error)));
     trailers
 }
@@ -68,6 +70,16 @@ impl Scanner {
     /// Returns the offset at which the chunk's last whole message ends.
     pub(super) fn scan(&mut self, chunk: &[u8]) -> Option<usize> {
         let (mut at, mut boundary) = (0, None);
+        // Most chunks are whole messages, whose prefixes need not be read a byte at a time.
+        while self.is_between_messages()
+            && let Some(([_, length @ ..], rest)) =
+                chunk[at..].split_first_chunk::<{ PREFIX as usize }>()
+            && let Some(after) = rest.get(u32::from_be_bytes(*length) as usize..)
+        {
+            self.messages_begun = self.messages_begun.saturating_add(1);
+            at = chunk.len() - after.len();
+            boundary = Some(at);
+        }
         while let Some(&byte) = chunk.get(at) {
             if self.prefix_seen == PREFIX {
                 let taken = (chunk.len() - at).min(self.remaining as usize);

@@ -3,9 +3,11 @@
 //! The grammar is that of the HTML standard, "Parsing an event stream".
 
 use std::mem;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use memchr::memmem::Finder;
 use serde_json::json;
 
 use super::headers;
@@ -75,6 +77,13 @@ impl Scanner {
 
     /// Returns the last offset in the chunk that is between events.
     pub(super) fn scan(&mut self, chunk: &[u8]) -> Option<usize> {
+        // Most chunks are whole events that change nothing here, and need not be read line by line.
+        static SHUTDOWN: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("shutdown"));
+        let is_plain = !self.said_shutdown && self.is_between_events() && chunk.ends_with(b"\n\n");
+        if is_plain && SHUTDOWN.find(chunk).is_none() {
+            return Some(chunk.len());
+        }
+
         let (mut start, mut boundary) = (0, None);
         for end in memchr::memchr2_iter(b'\r', b'\n', chunk) {
             self.extend_line(&chunk[start..end]);
