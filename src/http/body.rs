@@ -61,10 +61,15 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
             Mode::Streaming(streaming) => poll_streaming(this.source, streaming, cx),
             Mode::Ordinary { permit, is_outermost } => {
                 let Some(source) = this.source.as_pin_mut() else { return Poll::Ready(None) };
+                let mut polled = source.poll_frame(cx).map_err(Into::into);
                 // An inner layer's chunks may end up in a cache, which would keep the permit.
-                let permit = permit.as_ref().filter(|_| *is_outermost);
-                let polled = source.poll_frame(cx).map_err(Into::into);
-                polled.map_ok(|frame| frame.map_data(|chunk| in_flight(chunk, permit)))
+                if let (Poll::Ready(Some(Ok(frame))), Some(permit), true) =
+                    (&mut polled, permit, is_outermost)
+                    && let Some(chunk) = frame.data_mut()
+                {
+                    keep_in_flight(chunk, permit);
+                }
+                polled
             }
         }
     }
@@ -106,41 +111,39 @@ fn poll_streaming<B: Body<Data = Bytes, Error: Into<BoxError>>>(
             return Poll::Ready(ready!(streaming.poll_failure(cx)).map(Err));
         };
 
-        let last = match body.poll_frame(cx) {
+        let mut polled = body.poll_frame(cx).map_err(Into::into);
+        match &mut polled {
             Poll::Pending if !streaming.is_closing() && streaming.become_stream() => continue,
-            Poll::Pending => return Poll::Pending,
-            Poll::Ready(Some(Ok(frame))) => match frame.into_data() {
-                Ok(chunk) => {
-                    let (mut chunk, next) = streaming.on_data(chunk);
+            Poll::Pending => return polled,
+            Poll::Ready(Some(Ok(frame))) => {
+                if let Some(chunk) = frame.data_mut() {
+                    let next = streaming.on_data(chunk);
                     if let Hold::Request(permit, _) = &streaming.hold {
-                        chunk = in_flight(chunk, Some(permit));
+                        keep_in_flight(chunk, permit);
                     }
                     if next == Next::Continue {
-                        return Poll::Ready(Some(Ok(Frame::data(chunk))));
+                        return polled;
                     }
-                    Some(Ok(Frame::data(chunk)))
                 }
-                Err(trailers) => Some(Ok(trailers)),
-            },
-            Poll::Ready(None) => None,
-            Poll::Ready(Some(Err(error))) => {
-                streaming.on_error(error.into());
-                source.set(None);
-                streaming.release();
-                continue;
             }
-        };
+            Poll::Ready(None | Some(Err(_))) => {}
+        }
+
         // A closed ticket counts as closed whatever it is told here.
         streaming.count_as(Outcome::Finished);
+        match polled {
+            Poll::Ready(Some(Ok(last))) => streaming.ready.push_front(last),
+            Poll::Ready(Some(Err(error))) => streaming.on_error(error),
+            _ => {}
+        }
         source.set(None);
         streaming.release();
-        return Poll::Ready(last);
     }
 }
 
 /// Keeps a request in flight until hyper has written this chunk, so that draining waits for it.
 #[inline]
-fn in_flight(chunk: Bytes, permit: Option<&Permit>) -> Bytes {
+fn keep_in_flight(chunk: &mut Bytes, permit: &Permit) {
     struct Owner(Bytes, #[expect(dead_code, reason = "held for its drop")] Permit);
 
     impl AsRef<[u8]> for Owner {
@@ -149,11 +152,8 @@ fn in_flight(chunk: Bytes, permit: Option<&Permit>) -> Bytes {
         }
     }
 
-    match permit {
-        Some(permit) if chunk.len() >= LONG_CHUNK => {
-            Bytes::from_owner(Owner(chunk, permit.clone()))
-        }
-        _ => chunk,
+    if chunk.len() >= LONG_CHUNK {
+        *chunk = Bytes::from_owner(Owner(std::mem::take(chunk), permit.clone()));
     }
 }
 

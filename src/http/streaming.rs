@@ -41,7 +41,7 @@ pub(super) struct Streaming {
     stages: Option<Stages>,
     /// A `draining` event that waits for a boundary.
     notice: Option<Notice>,
-    /// At most three frames, which go out before the body is polled again.
+    /// A few frames at most, which go out before the body is polled again.
     pub(super) ready: VecDeque<Frame<Bytes>>,
     /// The error that ends the body, and whether hyper has had its turn to flush before it.
     failure: Option<(BoxError, bool)>,
@@ -118,16 +118,16 @@ impl Streaming {
         true
     }
 
-    /// Returns the chunk to send now. Anything that follows it is in `ready`.
+    /// Leaves in `chunk` what is to be sent now. Anything that follows it is in `ready`.
     #[inline]
-    pub(super) fn on_data(&mut self, mut chunk: Bytes) -> (Bytes, Next) {
+    pub(super) fn on_data(&mut self, chunk: &mut Bytes) -> Next {
         let boundary = match &mut self.wire {
             Wire::Sse(scanner) => {
-                scanner.drop_byte_order_mark(&mut chunk);
-                scanner.scan(&chunk)
+                scanner.drop_byte_order_mark(chunk);
+                scanner.scan(chunk)
             }
             Wire::Grpc(scanner) => {
-                let boundary = scanner.scan(&chunk);
+                let boundary = scanner.scan(chunk);
                 if scanner.has_begun_second_message() && self.closing.is_none() {
                     self.become_stream();
                 }
@@ -136,14 +136,14 @@ impl Streaming {
             Wire::Opaque => None,
         };
         let Some(boundary) = boundary.filter(|_| self.has_something_to_say()) else {
-            return (chunk, Next::Continue);
+            return Next::Continue;
         };
         let rest = chunk.split_off(boundary);
         let next = self.speak();
         if next == Next::Continue && !rest.is_empty() {
             self.ready.push_back(Frame::data(rest));
         }
-        (chunk, next)
+        next
     }
 
     /// If a stream tracked by hand was closed first, its error becomes the ending where it can.
@@ -153,10 +153,7 @@ impl Streaming {
                 self.end_with(closed);
                 self.count_as(Outcome::Superseded);
             }
-            _ => {
-                self.failure = Some((error, false));
-                self.count_as(Outcome::Finished);
-            }
+            _ => self.failure = Some((error, false)),
         }
     }
 
