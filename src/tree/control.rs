@@ -70,7 +70,6 @@ impl Link {
             }
             let node = &mut nodes[self.id];
             node.order = None;
-            node.epoch += 1;
             node.own.hand_over = None;
             nodes.refresh(self.id, driver::now(), effects);
             Ok(())

@@ -46,7 +46,7 @@ pub(super) struct Node {
 
     /// The stop that was asked of this very scope.
     pub(super) order: Option<Plan>,
-    /// Counts changes of `order`, so that a driver can tell that it was replaced.
+    /// Counts orders, so that a driver can tell that it was replaced.
     pub(super) epoch: u64,
     pub(super) own: Standing,
     /// `order` and `own`, merged with the parent's.

@@ -107,3 +107,31 @@ async fn force_closes_the_rest_of_a_spread() {
     let forced = streams.iter_mut().map(|stream| stream.step()).filter(|step| *step == FORCED);
     assert_eq!(forced.count(), 99);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_spans_scopes_or_threads_closes_no_more_than_is_due() {
+    for has_scopes in [false, true] {
+        let manager = ShutdownManager::builder().spread(ms(25)).build();
+        let _streams = [(); 8].map(|()| {
+            let scope = if has_scopes { manager.scope("a").build() } else { manager.clone() };
+            std::thread::spawn(move || many(&scope, 1000)).join().unwrap()
+        });
+        manager.shutdown();
+        assert_rate(&manager, 5, ms(5), 1600).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_tasks_get_a_turn_while_many_streams_are_closed() {
+    let manager = graceful(1);
+    let _streams = [(); 8].map(|()| many(&manager.scope("a").build(), 1000));
+    manager.shutdown();
+    settle().await;
+    let mut seen = vec![open(&manager)];
+    tokio::time::sleep(secs(1)).await;
+    while seen.last() != Some(&0) {
+        seen.push(open(&manager));
+        tokio::task::yield_now().await;
+    }
+    assert!(seen.windows(2).all(|pair| pair[0] - pair[1] <= 2048), "{seen:?}");
+}

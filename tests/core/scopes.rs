@@ -140,3 +140,26 @@ fn only_64_names_of_departed_scopes_are_kept() {
     assert_eq!(scopes.len(), 65);
     assert_eq!([scopes[0], scopes[63], scopes[64]], [("000", 2), ("063", 1), ("root", 36)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_with_a_longer_readiness_delay_admits_until_it_ends() {
+    let manager = graceful(9);
+    let scope = manager.scope("slow").readiness_delay(secs(5)).build();
+    manager.shutdown();
+    pass(ms(4999)).await;
+    assert!(scope.admit().is_ok() && manager.admit().is_err());
+    pass(ms(1)).await;
+    assert!(scope.admit().is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_hears_when_its_parents_deadline_is_brought_forward() {
+    let manager = graceful(9);
+    let scope = manager.scope("a").build();
+    let (_stream, mut stages) = (idle(&scope), scope.stages());
+    for grace in [9, 2] {
+        manager.drain_within(secs(grace));
+        let notice = ready(futures::StreamExt::next(&mut stages)).unwrap();
+        assert_eq!((notice.stage(), notice.time_left()), (Stage::Draining, Some(secs(grace))));
+    }
+}
