@@ -122,3 +122,15 @@ async fn while_draining_an_http2_client_is_waited_for_until_it_closes_too() {
     assert_eq!(closing_time(&streams, b"PRI * HTTP/2.0", 100 * FLUSH).await, FLUSH);
     assert_eq!(closing_time(&streams, b"PROPFIND / HTTP/1.1", second).await, Duration::ZERO);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_report_after_a_cut_does_not_list_what_the_cut_released() {
+    let streams = ShutdownManager::close_immediately();
+    let connections = Connections::new(&streams);
+    let (_client, server) = duplex(1);
+    let (mut io, permit) = (connections.wrap(server), streams.admit().unwrap());
+    tokio::spawn(async move { (io.read_u8().await.is_err(), drop(permit)) });
+    streams.shutdown();
+    let report = connections.flush().await;
+    assert_eq!((report.connections_cut(), report.counts().held()), (1, 0));
+}
