@@ -124,3 +124,14 @@ fn an_inner_layers_chunks_can_be_kept_without_keeping_the_request() {
     let cached = through(&streams, request, response).frame().now_or_never().unwrap();
     assert_eq!((cached.is_some(), streams.active()), (true, 0));
 }
+
+#[test]
+fn debug_needs_nothing_of_the_handler_or_its_body() {
+    let layer = ShutdownLayer::new(&immediate());
+    assert!(format!("{layer:?}").starts_with("ShutdownLayer { manager: ShutdownManager {"));
+    let handler = service_fn(async |_| Ok::<_, Infallible>(source(SSE).1));
+    let future = layer.layer(handler).call(get());
+    assert_eq!(format!("{future:?}"), "ResponseFuture { .. }");
+    let body = future.now_or_never().unwrap().unwrap().into_body();
+    assert_eq!(format!("{body:?}"), "ShutdownBody { .. }");
+}

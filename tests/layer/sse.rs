@@ -31,6 +31,17 @@ fn a_parked_stream_is_woken_and_ends_with_the_shutdown_event() {
 }
 
 #[test]
+fn a_chunk_is_not_split_while_there_is_nothing_to_put_in() {
+    let streams = immediate();
+    let (writer, mut reader) = open(&streams, SSE);
+    for chunk in ["data: one", "\n\ndata: two\n\ndata: th"] {
+        writer.send(chunk);
+        assert!(reader.read_one());
+        assert_eq!(std::mem::take(&mut reader.data), chunk.as_bytes());
+    }
+}
+
+#[test]
 fn a_source_between_events_is_not_polled_after_the_close() {
     let streams = immediate();
     let (writer, mut reader) = open(&streams, SSE);

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use futures::stream::{self, Pending, Stream, StreamExt};
@@ -88,6 +88,24 @@ fn a_first_poll_that_races_a_close_is_woken() {
         let closer = beside(&manager, |manager| drop(manager.shutdown()));
         assert_eq!(reason(block_on(stream.next())), Reason::Closed);
         closer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_first_poll_that_races_a_close_leaves_no_waker_behind() {
+    struct Task;
+
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {}
+    }
+
+    model(|| {
+        let (manager, task) = (ShutdownManager::close_immediately(), Arc::new(Task));
+        let mut stream = idle(&manager);
+        let closer = beside(&manager, ShutdownManager::force);
+        let _ = stream.poll_next_unpin(&mut Context::from_waker(&task.clone().into()));
+        closer.join().unwrap();
+        assert_eq!(Arc::strong_count(&task), 1);
     });
 }
 
