@@ -52,6 +52,19 @@ async fn a_rate_above_one_batch_a_step_is_kept() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_runtime_that_stalls_catches_up_and_no_more() {
+    let manager = spreading(10);
+    let _streams = many(&manager, 20_000);
+    manager.shutdown();
+    settle().await;
+    // The second stall comes while the streams that were due in the first are being closed.
+    tokio::time::advance(secs(5)).await;
+    tokio::time::advance(secs(1)).await;
+    pass(ms(5)).await;
+    assert!(open(&manager).abs_diff(8000) <= 50, "{} are open", open(&manager));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_rate_falls_when_streams_leave_by_themselves() {
     let manager = spreading(4);
     let mut streams = many(&manager, 4000);

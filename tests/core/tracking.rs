@@ -204,3 +204,15 @@ fn slots_that_are_reused_start_open_and_are_all_closed() {
         }
     }
 }
+
+#[test]
+fn a_page_of_slots_that_is_in_use_again_is_not_freed() {
+    let manager = ShutdownManager::close_immediately();
+    let full_page = many(&manager, 64);
+    drop(idle(&manager));
+    let mut stream = idle(&manager);
+    drop(full_page);
+    assert_eq!(stream.step(), Waits);
+    manager.shutdown();
+    assert_eq!(stream.step(), CLOSED);
+}

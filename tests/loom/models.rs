@@ -20,8 +20,12 @@ use crate::{Stage, sync};
 const GRACE: Duration = Duration::from_secs(1);
 
 fn model(test: fn()) {
+    model_with_preemptions(3, test);
+}
+
+fn model_with_preemptions(bound: usize, test: fn()) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(bound);
     builder.max_branches = 10_000;
     builder.check(move || {
         let whole = move || {
@@ -186,13 +190,16 @@ fn a_permit_that_hands_over_to_a_child_shows_no_false_zero() {
 
 #[test]
 fn work_that_moves_between_shards_shows_no_false_zero() {
-    model(|| {
+    // Three moves and five preemptions are what it takes to dodge two passes over the shards.
+    model_with_preemptions(5, || {
         let manager = ShutdownManager::close_immediately();
-        let (old, handle) = (beside(&manager, idle).join().unwrap(), manager.clone());
+        let (mut work, handle) = (beside(&manager, idle).join().unwrap(), manager.clone());
         let mover = spawn(0, move || {
-            let new = idle(&handle);
-            drop(old);
-            new
+            for shard in [0, 1, 0] {
+                sync::use_shard(shard);
+                work = idle(&handle);
+            }
+            work
         });
         assert!(now(manager.released()).is_none());
         drop(mover.join().unwrap());
