@@ -57,8 +57,9 @@ async fn a_runtime_that_stalls_catches_up_and_no_more() {
     let _streams = many(&manager, 20_000);
     manager.shutdown();
     settle().await;
-    // The second stall comes while the streams that were due in the first are being closed.
     tokio::time::advance(secs(5)).await;
+    settle().await;
+    assert!((11_000..19_990).contains(&open(&manager)), "it is still catching up");
     tokio::time::advance(secs(1)).await;
     pass(ms(5)).await;
     assert!(open(&manager).abs_diff(8000) <= 50, "{} are open", open(&manager));
