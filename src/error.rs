@@ -23,17 +23,19 @@ use crate::registry::Reason;
 // Two words and no allocation: every item of a tracked stream is as large as its error, and a
 // million streams may each get one at once.
 #[derive(Clone)]
-pub struct ShutdownInProgress(Mark);
+pub struct ShutdownInProgress(Details);
 
 /// The error's contents, which are also its `source`. Wrappers such as `io::Error` and `anyhow` hide
 /// the error that they hold from a downcast, but they pass its source on.
 #[derive(Clone)]
-struct Mark {
+struct Details {
     origin: Arc<Origin>,
-    /// The reason, above 32 random bits that place the retry hint in its range. As two fields they
-    /// would leave padding, which every item would copy.
+    /// `SERVER_STAYS`, the reason, and 32 random bits that place the retry hint in its range. As
+    /// separate fields they would leave padding, which every item would copy.
     bits: u64,
 }
+
+const SERVER_STAYS: u64 = 1 << 40;
 
 /// What the errors of one scope have in common.
 pub(crate) struct Origin {
@@ -43,20 +45,37 @@ pub(crate) struct Origin {
 }
 
 impl ShutdownInProgress {
-    pub(crate) fn new(origin: Arc<Origin>, reason: Reason) -> Self {
-        Self(Mark { origin, bits: ((reason as u64) << 32) + u64::from(fastrand::u32(..)) })
+    pub(crate) fn new(origin: Arc<Origin>, reason: Reason, server_stays: bool) -> Self {
+        let flag = if server_stays { SERVER_STAYS } else { 0 };
+        let bits = flag + ((reason as u64) << 32) + u64::from(fastrand::u32(..));
+        Self(Details { origin, bits })
     }
 
     /// The one that `error` is, wraps or was caused by.
-    #[cfg(feature = "http")]
-    pub(crate) fn find(error: &(dyn Error + 'static)) -> Option<Self> {
+    ///
+    /// ```
+    /// use stream_shutdown::{ShutdownInProgress, ShutdownManager};
+    ///
+    /// let streams = ShutdownManager::close_immediately();
+    /// streams.shutdown();
+    /// let wrapped = std::io::Error::from(streams.admit().unwrap_err());
+    /// assert_eq!(ShutdownInProgress::find(&wrapped).unwrap().scope(), "root");
+    /// ```
+    pub fn find(error: &(dyn Error + 'static)) -> Option<Self> {
         let mut chain = std::iter::successors(Some(error), |&error| error.source());
         chain.find_map(|error| error.downcast_ref().cloned()).map(Self)
     }
 
     /// Why the stream ended.
     pub fn reason(&self) -> Reason {
-        Reason::ALL[(self.0.bits >> 32) as usize]
+        Reason::ALL[usize::from((self.0.bits >> 32) as u8)]
+    }
+
+    /// Whether the server carries on, because only a scope was stopped or a lifetime ran out. The
+    /// client can then come back to the same address. It is false once the root manager has begun
+    /// to shut down or to drain.
+    pub fn server_stays(&self) -> bool {
+        self.0.bits & SERVER_STAYS != 0
     }
 
     /// The name of the scope that tracked it. A manager with no parent is called `root`.
@@ -77,12 +96,16 @@ impl ShutdownInProgress {
 
 impl fmt::Debug for ShutdownInProgress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ShutdownInProgress")
+        let mut debug = f.debug_struct("ShutdownInProgress");
+        debug
             .field("reason", &self.reason())
             .field("scope", &self.scope())
             .field("retry_after", &self.retry_after())
-            .field("hand_over", &self.hand_over())
-            .finish()
+            .field("hand_over", &self.hand_over());
+        if self.server_stays() {
+            debug.field("server_stays", &true);
+        }
+        debug.finish()
     }
 }
 
@@ -114,19 +137,19 @@ impl From<ShutdownInProgress> for io::Error {
     }
 }
 
-impl fmt::Debug for Mark {
+impl fmt::Debug for Details {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for Details {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the server's own decision, and not a fault")
+        f.write_str("the server ended the stream on purpose; open it again")
     }
 }
 
-impl Error for Mark {}
+impl Error for Details {}
 
 /// What a hook or a check fails with. `?` converts any error, and `.into()` a message.
 pub type BoxError = Box<dyn Error + Send + Sync>;

@@ -100,7 +100,10 @@ impl Registry<Link> {
     }
 
     pub(crate) fn error(&self, reason: Reason) -> ShutdownInProgress {
-        ShutdownInProgress::new(self.origin(), reason)
+        // The root is the first node.
+        let root = self.owner.tree.0.lock().by_id.values().next().map(|root| root.stage);
+        let server_stays = root.is_some_and(|stage| stage <= plan::Stage::Running);
+        ShutdownInProgress::new(self.origin(), reason, server_stays)
     }
 }
 

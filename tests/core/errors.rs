@@ -126,6 +126,25 @@ fn it_converts_to_an_io_error_that_passes_its_source_on() {
     let error = std::io::Error::from(manager.admit().unwrap_err());
     assert_eq!(error.kind(), std::io::ErrorKind::ConnectionAborted);
     let source = std::error::Error::source(&error).unwrap();
-    let expected = "the server's own decision, and not a fault";
+    let expected = "the server ended the stream on purpose; open it again";
     assert_eq!([source.to_string(), format!("{source:?}")], [expected; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_error_says_whether_the_whole_server_is_going() {
+    let manager = retrying_in_two_seconds();
+    let scope = manager.scope("feed").build();
+    let mut expired = idle(&manager.scope("old").max_lifetime(secs(0)).build());
+    settle().await;
+    scope.shutdown();
+    let reload = scope.admit().unwrap_err();
+    assert!(reload.server_stays() && expired.error().server_stays());
+    assert!(format!("{reload:?}").ends_with("server_stays: true }"));
+
+    manager.drain();
+    assert!(!scope.admit().unwrap_err().server_stays());
+    manager.resume().unwrap();
+    assert!(scope.admit().unwrap_err().server_stays());
+    manager.shutdown();
+    assert!(!scope.admit().unwrap_err().server_stays());
 }
