@@ -10,6 +10,7 @@ use http::{HeaderValue, Response, StatusCode};
 use http_body::Body;
 use pin_project::pin_project;
 
+use super::details;
 use super::headers::{self, Content};
 use super::streaming::{self, Hold, Streaming, Wire};
 use super::{ShutdownBody, ShutdownLayer, grpc};
@@ -134,8 +135,8 @@ impl Call {
             head.headers = grpc::trailers_only(&error);
         } else {
             head.status = StatusCode::SERVICE_UNAVAILABLE;
-            head.headers = headers::describe(&error);
-            head.headers.insert(RETRY_AFTER, headers::retry_millis(&error).div_ceil(1000).into());
+            head.headers = details::to_headers(&error);
+            head.headers.insert(RETRY_AFTER, details::retry_millis(&error).div_ceil(1000).into());
         }
         handled(head, ShutdownBody::untracked(None))
     }

@@ -3,7 +3,7 @@
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::headers;
+use super::details;
 use crate::error::ShutdownInProgress;
 use crate::registry::Reason;
 
@@ -26,15 +26,9 @@ pub(crate) fn message(error: &ShutdownInProgress) -> &'static str {
     }
 }
 
-pub(crate) fn metadata(error: &ShutdownInProgress) -> HeaderMap {
-    let mut metadata = headers::describe(error);
-    metadata.insert("grpc-retry-pushback-ms", headers::retry_millis(error).into());
-    metadata
-}
-
 /// UNAVAILABLE.
 pub(super) fn trailers(error: &ShutdownInProgress) -> HeaderMap {
-    let mut trailers = metadata(error);
+    let mut trailers = details::to_grpc_metadata(error);
     trailers.insert(STATUS, HeaderValue::from_static("14"));
     trailers.insert("grpc-message", HeaderValue::from_static(message(error)));
     trailers

@@ -1,16 +1,10 @@
-//! Reading headers as they are really sent, and writing the error into them.
+//! Reading headers as they are really sent.
 
+use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
-use crate::error::ShutdownInProgress;
 
 const EVENT_STREAM: &[u8] = b"text/event-stream";
 const GRPC: &[u8] = b"application/grpc";
-
-/// gRPC clients reject trailers over about 8 KiB, and a name may be of any length.
-const LONGEST_SCOPE: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Content {
@@ -46,26 +40,4 @@ pub(super) fn is_compressed(headers: &HeaderMap) -> bool {
 
 fn up_to(separator: u8, text: &[u8]) -> &[u8] {
     text.split(|&byte| byte == separator).next().unwrap_or_default().trim_ascii()
-}
-
-/// Clients read a retry hint into a signed 32-bit number.
-pub(super) fn retry_millis(error: &ShutdownInProgress) -> u32 {
-    error.retry_after().as_millis().min(i32::MAX as u128) as u32
-}
-
-pub(super) fn describe(error: &ShutdownInProgress) -> HeaderMap {
-    let mut headers = HeaderMap::new();
-    headers.insert("shutdown-reason", HeaderValue::from_static(error.reason().as_str()));
-    let scope: String = error.scope().chars().take(LONGEST_SCOPE).collect();
-    headers.insert("shutdown-scope", percent_encoded(&scope));
-    if let Some(address) = error.hand_over() {
-        headers.insert("shutdown-hand-over", percent_encoded(address));
-    }
-    headers
-}
-
-fn percent_encoded(text: &str) -> HeaderValue {
-    const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
-    let encoded = utf8_percent_encode(text, UNSAFE).to_string();
-    encoded.try_into().expect("percent-encoded text is visible ASCII")
 }

@@ -25,6 +25,7 @@
 
 mod body;
 mod connections;
+pub(crate) mod details;
 pub(crate) mod future;
 pub(crate) mod grpc;
 mod headers;

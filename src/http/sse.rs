@@ -10,20 +10,14 @@ use bytes::{Buf, Bytes};
 use memchr::memmem::Finder;
 use serde_json::json;
 
-use super::headers;
+use super::details;
 use crate::error::ShutdownInProgress;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// It has no id, so the client keeps its last one; and it has data, or it would not be dispatched.
 pub(super) fn shutdown_event(error: &ShutdownInProgress) -> Bytes {
-    let retry = headers::retry_millis(error);
-    let data = json!({
-        "reason": error.reason().as_str(),
-        "scope": error.scope(),
-        "retry_after_ms": retry,
-        "hand_over": error.hand_over(),
-    });
+    let (retry, data) = (details::retry_millis(error), details::to_json(error));
     format!("event: shutdown\nretry: {retry}\ndata: {data}\n\n").into()
 }
 
