@@ -52,24 +52,17 @@ mod sync;
 
 mod schedule;
 
-mod activation;
-mod builder;
-pub mod ending;
-mod error;
-#[cfg(any(feature = "lifecycle", feature = "http"))]
-mod flush;
+mod scope;
+
+mod stream;
+
 mod manager;
-mod notice;
-mod opening;
-mod permit;
-mod policy;
-mod report;
-mod tracked;
-mod tree;
 
 #[cfg(feature = "lifecycle")]
 pub mod lifecycle;
+// It has a feature of its own, so it is built without the rest of its folder.
 #[cfg(feature = "signal")]
+#[path = "lifecycle/signal.rs"]
 mod signal;
 
 #[cfg(feature = "tower")]
@@ -83,16 +76,13 @@ pub mod axum;
 #[cfg(feature = "tonic")]
 pub mod tonic;
 
-pub use crate::activation::{Activation, Ended, Revocable};
-pub use crate::builder::Builder;
-pub use crate::error::{BoxError, ControlError, ShutdownInProgress};
-pub use crate::manager::ShutdownManager;
-pub use crate::notice::{Notice, Shutdown, Stages};
-pub use crate::permit::Permit;
+pub use crate::manager::{Builder, Shutdown, ShutdownManager, Stages};
 pub use crate::registry::Reason;
-pub use crate::report::{Counts, Held, ShutdownReport};
 pub use crate::schedule::plan::Stage;
-pub use crate::tracked::Tracked;
+pub use crate::scope::{
+    BoxError, ControlError, Counts, Held, Notice, ShutdownInProgress, ShutdownReport,
+};
+pub use crate::stream::{Activation, Ended, Permit, Revocable, Tracked, ending};
 
 /// Compiles the code in the README and the manual.
 #[cfg(all(doctest, feature = "axum", feature = "tonic", feature = "tower"))]

@@ -1,10 +1,9 @@
 //! Whose admission a helper asks for.
 
-use crate::error::ShutdownInProgress;
 use crate::manager::ShutdownManager;
-use crate::permit::Permit;
-use crate::registry::{Kind, Site};
-use crate::tree::{Scope, Ticket};
+use crate::registry::Site;
+use crate::scope::{Kind, Scope, ShutdownInProgress, Ticket};
+use crate::stream::Permit;
 
 /// What [`sse`](super::sse) and [`websocket`](super::websocket) track with: a [`ShutdownManager`], or
 /// a [`Permit`], which admits even while draining.
@@ -27,7 +26,7 @@ impl Enter for ShutdownManager {
     }
 
     fn tracked_in(&self) -> &Scope {
-        self.registry()
+        self.as_scope()
     }
 }
 

@@ -9,8 +9,8 @@ use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{Stream, StreamExt};
 
 use super::Admit;
-use crate::error::BoxError;
 use crate::http::future::track_events;
+use crate::scope::BoxError;
 
 /// Turns a stream of events into a response that ends with a `shutdown` event, and then cleanly.
 ///

@@ -18,10 +18,10 @@ use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt};
 use tokio::time::{sleep, timeout};
 
 use super::Admit;
-use crate::error::ShutdownInProgress;
-use crate::permit::Permit;
 use crate::registry::{Outcome, Reason};
 use crate::schedule::plan::Stage;
+use crate::scope::ShutdownInProgress;
+use crate::stream::Permit;
 
 /// Messages queued in each direction.
 const QUEUE: usize = 8;
@@ -61,13 +61,13 @@ where
     F: Future<Output = ()> + Send + 'static,
 {
     let admission = streams.stream(Location::caller());
-    let flush_timeout = streams.tracked_in().owner.policy.flush_timeout;
+    let flush_timeout = streams.tracked_in().policy().flush_timeout;
     upgrade.on_upgrade(move |socket| async move {
         let mut ticket = match admission {
             Ok(ticket) => ticket,
             Err(error) => return drop(timeout(flush_timeout, refuse(socket, error)).await),
         };
-        ticket.outcome = Outcome::Finished;
+        ticket.set_outcome(Outcome::Finished);
         let permit = Permit::new(ticket);
         let (to_handler, incoming) = mpsc::channel(QUEUE);
         let (outgoing, from_handler) = mpsc::channel(QUEUE);
@@ -117,7 +117,7 @@ async fn write(
     let scope = permit.scope();
     let error = match permit.closed().now_or_never() {
         Some(error) => error,
-        None if scope.owner.status().stage >= Stage::Draining => scope.error(Reason::Closed),
+        None if scope.stage() >= Stage::Draining => scope.error(Reason::Closed),
         None => return Ok(false),
     };
     sink.send(close_frame(&error)).await.map(|()| true)

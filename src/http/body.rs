@@ -9,9 +9,9 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
 use super::streaming::{Hold, Next, Streaming};
-use crate::error::BoxError;
-use crate::permit::Permit;
 use crate::registry::Outcome;
+use crate::scope::BoxError;
+use crate::stream::Permit;
 
 /// A chunk this long may wait in hyper for a slow client well after its body is gone.
 const LONG_CHUNK: usize = 16 * 1024;

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::Connection;
 use crate::manager::ShutdownManager;
 use crate::registry::{Event, Listener, contain};
-use crate::report::ShutdownReport;
+use crate::scope::ShutdownReport;
 
 /// For the tasks of cut connections to drop their streams, so that the report shows them gone.
 const SETTLING: Duration = Duration::from_millis(50);

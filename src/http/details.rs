@@ -10,7 +10,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::Reason;
-use crate::error::{LONGEST_HAND_OVER, Origin, ShutdownInProgress};
+use crate::scope::{LONGEST_HAND_OVER, Origin, ShutdownInProgress};
 
 const REASON: &str = "shutdown-reason";
 const SCOPE: &str = "shutdown-scope";

@@ -14,10 +14,9 @@ use super::details;
 use super::headers::{self, Content};
 use super::streaming::{self, Hold, Streaming, Wire};
 use super::{ShutdownBody, ShutdownLayer, grpc};
-use crate::error::ShutdownInProgress;
-use crate::notice::Stages;
-use crate::permit::Permit;
-use crate::tree::Ticket;
+use crate::manager::Stages;
+use crate::scope::{ShutdownInProgress, Ticket};
+use crate::stream::Permit;
 
 /// The future of a [`ShutdownService`](super::ShutdownService). Dropping it drops the handler's
 /// future and releases the request.
@@ -82,7 +81,7 @@ where
             None => call.refusal(),
         };
         let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        if call.is_http1 && !is_upgrade && !call.layer.manager.registry().is_open() {
+        if call.is_http1 && !is_upgrade && !call.layer.manager.as_scope().is_open() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Poll::Ready(Ok(response))
@@ -111,7 +110,7 @@ impl Call {
             }
             Content::EventStream => {
                 permit.retire();
-                track_events(response, Err(manager.registry().refuse()), None)
+                track_events(response, Err(manager.as_scope().refuse()), None)
             }
             Content::Grpc => {
                 let hold = if self.is_watch {
@@ -129,7 +128,7 @@ impl Call {
 
     #[cold]
     fn refusal<B>(&self) -> Response<ShutdownBody<B>> {
-        let error = self.layer.manager.registry().refuse();
+        let error = self.layer.manager.as_scope().refuse();
         let (mut head, ()) = Response::new(()).into_parts();
         if self.welcome == Welcome::Nothing(Content::Grpc) {
             head.headers = grpc::trailers_only(&error);

@@ -4,8 +4,8 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::details;
-use crate::error::ShutdownInProgress;
 use crate::registry::Reason;
+use crate::scope::ShutdownInProgress;
 
 pub(super) const HEALTH: &str = "/grpc.health.v1.Health/";
 pub(super) const HEALTH_WATCH: &str = "/grpc.health.v1.Health/Watch";

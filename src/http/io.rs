@@ -141,13 +141,13 @@ impl<T: AsyncRead + AsyncWrite> AsyncWrite for Connection<T> {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.lingering.is_none() {
             ready!(self.as_mut().writer(cx)?.poll_shutdown(cx))?;
-            if self.may_be_http2 != Some(true) || self.manager.registry().is_open() {
+            if self.may_be_http2 != Some(true) || self.manager.as_scope().is_open() {
                 return Poll::Ready(Ok(()));
             }
         }
         let mut this = self.project();
         fail_if_cut(this.writer_cut, cx)?;
-        let limit = this.manager.link().policy.flush_timeout;
+        let limit = this.manager.as_scope().policy().flush_timeout;
         let out_of_time = this.lingering.get_or_insert_with(|| Box::pin(sleep(limit)));
         let mut discarded = [0; 1024];
         while out_of_time.as_mut().poll(cx).is_pending() {

@@ -21,10 +21,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Connection, Connections};
 use crate::lifecycle::{self, Lifecycle};
-use crate::manager::ShutdownManager;
-use crate::notice::Shutdown;
-use crate::report::ShutdownReport;
+use crate::manager::{Shutdown, ShutdownManager};
 use crate::schedule::plan::Stage;
+use crate::scope::ShutdownReport;
 
 /// Winding down closes a connection that has sent nothing yet, so a new one gets this long to speak.
 const FIRST_REQUEST: Duration = Duration::from_millis(100);
@@ -67,7 +66,7 @@ impl Serve {
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
         let generations = Generations { start, tasks: JoinSet::new(), current: None, connections };
-        let counted = manager.link().servers().subscribe();
+        let counted = manager.as_scope().flushers().subscribe();
         let server = generations.run(manager.clone(), incoming).inspect(move |_| drop(counted));
         Self { manager: manager.clone(), server: server.boxed() }
     }

@@ -11,9 +11,9 @@ use tower_service::Service;
 use super::future::{Call, Welcome};
 use super::headers::{self, Content};
 use super::{ResponseFuture, ShutdownBody, ShutdownLayer, Verdict, grpc};
-use crate::permit::Permit;
-use crate::registry::{Entrance, Kind};
 use crate::schedule::plan::Stage;
+use crate::scope::{Entrance, Kind};
+use crate::stream::Permit;
 
 /// Health and readiness, under any prefix.
 pub(crate) const PROBES: [&str; 2] = ["/healthz", "/readyz"];
@@ -39,15 +39,15 @@ where
     }
 
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
-        let (scope, site) = (self.layer.manager.registry(), self.layer.site);
-        let mut ticket = scope.admit(Entrance::Front, Kind::Permit, site);
+        let (scope, site) = (self.layer.manager.as_scope(), self.layer.site);
+        let mut ticket = scope.try_admit(Entrance::Front, Kind::Permit, site);
         let mut welcome = Welcome::Anything;
         if ticket.is_none() {
             let (head, body) = request.into_parts();
             welcome = self.layer.welcome(&head);
             request = Request::from_parts(head, body);
             if !matches!(welcome, Welcome::Nothing(_)) {
-                ticket = scope.admit(Entrance::Late, Kind::Permit, site);
+                ticket = scope.try_admit(Entrance::Late, Kind::Permit, site);
             }
         }
 

@@ -11,7 +11,7 @@ use memchr::memmem::Finder;
 use serde_json::json;
 
 use super::details;
-use crate::error::ShutdownInProgress;
+use crate::scope::ShutdownInProgress;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

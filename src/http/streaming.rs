@@ -8,13 +8,11 @@ use futures_util::{FutureExt, StreamExt};
 use http_body::Frame;
 
 use super::{grpc, sse};
-use crate::error::{BoxError, ShutdownInProgress};
-use crate::manager::ShutdownManager;
-use crate::notice::{Notice, Shutdown, Stages};
-use crate::permit::Permit;
-use crate::registry::{Kind, Outcome, Reason, Site};
+use crate::manager::{Shutdown, ShutdownManager, Stages};
+use crate::registry::{Outcome, Reason, Site};
 use crate::schedule::plan::Stage;
-use crate::tree::Ticket;
+use crate::scope::{BoxError, Kind, Notice, ShutdownInProgress, Ticket};
+use crate::stream::Permit;
 
 pub(super) enum Wire {
     Sse(sse::Scanner),
@@ -85,7 +83,7 @@ impl Streaming {
                     Poll::Ready(_) => Some(Reason::Closed),
                     Poll::Pending => None,
                 }
-                .map(|reason| manager.registry().error(reason)),
+                .map(|reason| manager.as_scope().error(reason)),
                 Hold::Request(..) | Hold::Released => None,
             };
         }
@@ -163,7 +161,7 @@ impl Streaming {
 
     pub(super) fn count_as(&mut self, outcome: Outcome) {
         if let Hold::Stream(ticket) = &mut self.hold {
-            ticket.outcome = outcome;
+            ticket.set_outcome(outcome);
         }
     }
 

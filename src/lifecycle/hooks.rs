@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio::task::{self, JoinSet};
 
 use super::HookFailure;
-use crate::error::BoxError;
+use crate::scope::BoxError;
 
 pub(super) struct Hook<T = ()> {
     pub(super) name: Arc<str>,

@@ -26,7 +26,6 @@ mod run;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -36,14 +35,12 @@ use tokio::sync::watch;
 use self::hooks::Hook;
 pub use self::probes::{ProbeFailure, Probes};
 pub use self::report::{HookFailure, LifecycleReport};
-use crate::error::BoxError;
 use crate::manager::ShutdownManager;
 use crate::registry::contain;
-use crate::report::ShutdownReport;
 use crate::schedule::plan::Stage;
+use crate::scope::{BoxError, ShutdownReport, Trigger};
 use crate::signal::TRIGGER_CONFLICT;
 use crate::sync::Mutex;
-use crate::tree::Trigger;
 
 /// A place in the order. Start ascends and stop descends. The standard phases are 1,000 apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -164,25 +161,25 @@ impl Lifecycle {
     }
 
     pub(crate) fn register(&self, manager: &ShutdownManager, server: Option<Server>) {
-        let link = manager.link();
-        let (name, timing) = (&link.policy.name, link.policy.timing());
+        let scope = manager.as_scope();
+        let (name, timing) = (&scope.policy().name, scope.policy().timing());
         let stages = [timing.delay, timing.grace, timing.spread].into_iter().flatten();
-        let needs = stages.fold(link.policy.flush_timeout, Duration::saturating_add);
+        let needs = stages.fold(scope.policy().flush_timeout, Duration::saturating_add);
         if needs > self.deadline {
             let deadline = self.deadline;
             contain(|| {
                 tracing::warn!(scope = ?name, ?needs, ?deadline, "the policy does not fit the deadline");
             });
         }
-        link.rest_in(Some(Stage::Starting));
-        let conflict = !link.claim(Trigger::Lifecycle);
+        scope.set_base_stage(Some(Stage::Starting));
+        let conflict = !scope.claim(Trigger::Lifecycle);
 
         let mut parts = self.parts.lock();
         if conflict {
             parts.failures.push(HookFailure::new(name.clone(), TRIGGER_CONFLICT));
         }
         // A manager that is registered on its own and again through a server is reported once.
-        let same = |other: &Registered| Arc::ptr_eq(other.manager.registry(), manager.registry());
+        let same = |other: &Registered| other.manager.as_scope() == manager.as_scope();
         match parts.managers.iter().position(same) {
             Some(_) if server.is_none() => {}
             Some(at) if parts.managers[at].server.is_none() => parts.managers[at].server = server,

@@ -10,10 +10,9 @@ use futures_util::future::{self, BoxFuture};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::error::BoxError;
 use crate::manager::ShutdownManager;
-use crate::notice;
 use crate::schedule::plan::Stage;
+use crate::scope::BoxError;
 use crate::sync::Mutex;
 
 /// Named checks of health and of readiness. They need no [`Lifecycle`](super::Lifecycle).
@@ -106,7 +105,7 @@ impl Probes {
     pub async fn readiness(&self) -> Result<(), ProbeFailure> {
         tokio::select! {
             biased;
-            status = notice::until(self.manager.link(), |status| status.stage != Stage::Running) => {
+            status = self.manager.as_scope().until(|status| status.stage != Stage::Running) => {
                 Err(ProbeFailure(vec![status.stage.to_string().into()]))
             }
             result = probe(&self.readiness) => result,

@@ -6,9 +6,8 @@ use std::process::{ExitCode, Termination};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::error::BoxError;
 use crate::registry::contain;
-use crate::report::ShutdownReport;
+use crate::scope::{BoxError, ShutdownReport};
 
 /// The result of [`Lifecycle::run`](super::Lifecycle::run).
 ///

@@ -14,12 +14,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::hooks::{Hook, Running};
 use super::{HookFailure, Hooks, Lifecycle, LifecycleReport, Parts, Phase};
 use crate::manager::ShutdownManager;
-use crate::notice;
 use crate::registry::contain;
-use crate::report::ShutdownReport;
 use crate::schedule::plan::Stage;
+use crate::scope::{ShutdownReport, Status};
 use crate::signal::Signals;
-use crate::tree::Status;
 
 const DEFAULT_PHASE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -61,13 +59,15 @@ impl Lifecycle {
         let mut run = Run::new(mem::take(&mut *self.parts.lock()), self.hurried);
         let mut stop = pin!(either(stop, any_root_shut_down(run.managers.clone())));
         if run.start(stop.as_mut()).await {
-            run.managers.iter().for_each(|manager| manager.link().rest_in(None));
+            run.managers.iter().for_each(|manager| manager.as_scope().set_base_stage(None));
             contain(|| tracing::info!("started"));
             tokio::select! {
                 () = stop => {}
                 Some(result) = run.flushes.next() => run.report.note(result),
             }
-            run.managers.iter().for_each(|manager| manager.link().rest_in(Some(Stage::Unready)));
+            run.managers
+                .iter()
+                .for_each(|manager| manager.as_scope().set_base_stage(Some(Stage::Unready)));
         }
 
         let (began, hurried, managers) =
@@ -115,7 +115,7 @@ impl Run {
             match registered.server {
                 Some(server) => {
                     let name =
-                        format!("server of {}", registered.manager.link().policy.name).into();
+                        format!("server of {}", registered.manager.as_scope().policy().name).into();
                     run.flushes.add(Hook { name, future: server.err_into().boxed() });
                 }
                 None => run.serverless.push(registered.manager.clone()),
@@ -180,18 +180,18 @@ impl Run {
         limit: Option<Duration>,
     ) -> Vec<Result<ShutdownReport, HookFailure>> {
         // Parents first, so that a scope follows its parent's plan and does not make its own.
-        self.managers.sort_by_key(|manager| manager.link().depth());
+        self.managers.sort_by_key(|manager| manager.as_scope().depth());
         for manager in &self.managers {
-            if !manager.link().status().is_shutting_down() {
+            if !manager.as_scope().status().is_shutting_down() {
                 manager.shutdown();
             }
         }
         let mut flushes = mem::replace(&mut self.flushes, Running::spawn([]));
         for manager in self.serverless.drain(..) {
-            let name = Arc::clone(&manager.link().policy.name);
+            let name = Arc::clone(&manager.as_scope().policy().name);
             let future = async move {
                 // A server that was spawned, and not registered, still has last bytes to send.
-                manager.flush(manager.link().servers().closed()).await;
+                manager.flush(manager.as_scope().flushers().closed()).await;
                 Ok(manager.last_report())
             };
             flushes.add(Hook { name, future: future.boxed() });
@@ -230,9 +230,9 @@ async fn either(one: impl Future<Output = ()>, other: impl Future<Output = ()>) 
 }
 
 async fn any_root_shut_down(managers: Vec<ShutdownManager>) {
-    let roots = managers.iter().map(ShutdownManager::link).filter(|link| link.depth() == 0);
+    let roots = managers.iter().map(ShutdownManager::as_scope).filter(|scope| scope.depth() == 0);
     let mut shutdowns: FuturesUnordered<_> =
-        roots.map(|link| notice::until(link, Status::is_shutting_down)).collect();
+        roots.map(|scope| scope.until(Status::is_shutting_down)).collect();
     if shutdowns.next().await.is_none() {
         pending().await
     }

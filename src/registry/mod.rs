@@ -10,8 +10,7 @@
 //! 3. A child takes a slot in its parent's shard. So a count taken shard by shard never misses
 //!    both.
 //! 4. A slot is counted once, when it stops being open. It is held until its ticket is dropped.
-//! 5. Wakers are cloned before a lock is taken, and woken or dropped after it is released. The
-//!    [`Owner`] is told of changes with no lock held.
+//! 5. Wakers are cloned before a lock is taken, and woken or dropped after it is released.
 
 mod event;
 mod expiries;
@@ -20,7 +19,8 @@ mod tally;
 mod ticket;
 mod wakers;
 
-use std::panic::Location;
+use std::any::Any;
+use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -29,7 +29,7 @@ pub(crate) use self::event::{Event, Listener};
 use self::shard::Shard;
 pub use self::tally::Reason;
 pub(crate) use self::tally::{Outcome, Tally};
-pub(crate) use self::ticket::Ticket;
+pub(crate) use self::ticket::Slot;
 pub(crate) use self::wakers::{Wakers, contain};
 use crate::sync::{self, Mutex, MutexGuard};
 
@@ -43,20 +43,8 @@ pub(crate) fn coarse_now() -> coarsetime::Instant {
     coarsetime::Instant::now_without_cache_update()
 }
 
-/// The scope that a registry belongs to.
-pub(crate) trait Owner {
-    /// What its errors have in common.
-    type Origin;
-
-    /// Unlike the other methods, this is called under a shard's lock.
-    fn origin(&self, hand_over: Option<Arc<str>>) -> Self::Origin;
-
-    /// A shard has lost its last open slot behind a shut door, or its last held slot while watched.
-    fn emptied(&self);
-
-    /// A stream's ticket has been dropped.
-    fn stream_released(&self, outcome: Outcome);
-}
+/// What a page keeps alive for its slots. The registry never looks inside.
+pub(crate) type Owner = Box<dyn Any + Send + Sync + UnwindSafe + RefUnwindSafe>;
 
 /// Who may come in. The children of an open permit always may.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,51 +56,42 @@ pub(crate) enum Door {
     Sealed,
 }
 
-pub(crate) enum Entrance<'a, O: Owner> {
+pub(crate) enum Entrance<'a> {
     Front,
-    /// For a request that is served whatever the stage.
-    #[cfg_attr(not(feature = "http"), allow(dead_code))]
     Late,
-    ChildOf(&'a Ticket<O>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
-    Stream,
-    Permit,
+    ChildOf(&'a Slot),
 }
 
 /// Aligned so that two threads' locks never share a pair of cache lines.
 #[repr(align(128))]
 struct Padded<T>(T);
 
-pub(crate) struct Registry<O: Owner> {
-    pub(crate) owner: O,
-    shards: Box<[Padded<Mutex<Shard<O>>>]>,
+pub(crate) struct Registry {
+    shards: Box<[Padded<Mutex<Shard>>]>,
 }
 
-impl<O: Owner> Registry<O> {
-    pub(crate) fn new(owner: O) -> Arc<Self> {
+impl Registry {
+    pub(crate) fn new() -> Arc<Self> {
         let shards = (0..sync::shard_count()).map(|number| Padded(Mutex::new(Shard::new(number))));
-        Arc::new(Self { owner, shards: shards.collect() })
+        Arc::new(Self { shards: shards.collect() })
     }
 
     #[inline]
-    fn shard(&self, number: usize) -> MutexGuard<'_, Shard<O>> {
+    fn shard(&self, number: usize) -> MutexGuard<'_, Shard> {
         self.shards[number & (self.shards.len() - 1)].0.lock()
     }
 
-    fn each_shard(&self) -> impl Iterator<Item = MutexGuard<'_, Shard<O>>> {
+    fn each_shard(&self) -> impl Iterator<Item = MutexGuard<'_, Shard>> {
         self.shards.iter().map(|shard| shard.0.lock())
     }
 
     #[inline]
     pub(crate) fn admit(
         self: &Arc<Self>,
-        entrance: Entrance<'_, O>,
-        kind: Kind,
+        entrance: Entrance<'_>,
         site: Site,
-    ) -> Option<Ticket<O>> {
+        owner: impl FnOnce() -> Owner,
+    ) -> Option<Slot> {
         let born = coarse_now();
         let mut shard = self.shard(match entrance {
             Entrance::ChildOf(parent) => parent.shard_number(),
@@ -124,8 +103,8 @@ impl<O: Owner> Registry<O> {
             Entrance::Late => shard.door != Door::Sealed,
             Entrance::Front | Entrance::ChildOf(_) => true,
         };
-        let (page, slot) = shard.insert(self, site, born, open);
-        Some(Ticket::new(page, slot, kind))
+        let (page, slot) = shard.insert(self, site, born, open, owner);
+        Some(Slot::new(page, slot))
     }
 
     /// Closes up to `limit` slots, and returns how many it closed.
@@ -148,22 +127,6 @@ impl<O: Owner> Registry<O> {
 
     pub(crate) fn set_door(&self, door: Door) {
         self.each_shard().for_each(|mut shard| shard.door = door);
-    }
-
-    #[cfg(feature = "http")]
-    pub(crate) fn is_open(&self) -> bool {
-        self.shard(sync::thread_number()).door == Door::Open
-    }
-
-    pub(crate) fn set_hand_over(&self, address: Option<&Arc<str>>) {
-        self.each_shard()
-            .for_each(|mut shard| (shard.hand_over, shard.origin) = (address.cloned(), None));
-    }
-
-    /// Each shard has its own, so that a million closed streams do not share one reference count.
-    pub(crate) fn origin(&self) -> Arc<O::Origin> {
-        let Shard { origin, hand_over, .. } = &mut *self.shard(sync::thread_number());
-        origin.get_or_insert_with(|| Arc::new(self.owner.origin(hand_over.clone()))).clone()
     }
 
     /// Counts something that has no slot of its own.

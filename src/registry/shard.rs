@@ -16,15 +16,16 @@ const SLOTS: usize = u64::BITS as usize;
 const NOT_CLOSED: u8 = u8::MAX;
 
 /// The part of a page that tickets read without the lock.
-pub(super) struct Page<O: Owner> {
+pub(super) struct Page {
     /// `NOT_CLOSED`, or a `Reason`.
     flags: [AtomicU8; SLOTS],
-    pub(super) registry: Arc<Registry<O>>,
+    pub(super) registry: Arc<Registry>,
+    pub(super) owner: Owner,
     pub(super) shard: usize,
     pub(super) index: usize,
 }
 
-impl<O: Owner> Page<O> {
+impl Page {
     #[inline]
     fn flag(&self, slot: u8) -> u8 {
         // Relaxed: a flag publishes nothing but itself. Parking reads it under the shard's lock,
@@ -55,16 +56,16 @@ struct Slot {
 }
 
 /// The part of a page that the lock guards.
-struct Slots<O: Owner> {
-    page: Arc<Page<O>>,
+struct Slots {
+    page: Arc<Page>,
     held: u64,
     open: u64,
     slots: [Slot; SLOTS],
 }
 
-pub(super) struct Shard<O: Owner> {
+pub(super) struct Shard {
     number: usize,
-    pages: Vec<Option<Box<Slots<O>>>>,
+    pages: Vec<Option<Box<Slots>>>,
     /// The pages with a free slot, and the gaps. The lowest is filled first, so the highest empty.
     roomy: BTreeSet<usize>,
     /// The one page that may stay empty, so that tracking and dropping in turn allocates nothing.
@@ -77,11 +78,9 @@ pub(super) struct Shard<O: Owner> {
     pub(super) watched: bool,
     pub(super) admitted: u64,
     pub(super) tally: Tally,
-    pub(super) hand_over: Option<Arc<str>>,
-    pub(super) origin: Option<Arc<O::Origin>>,
 }
 
-impl<O: Owner> Shard<O> {
+impl Shard {
     pub(super) fn new(number: usize) -> Self {
         Self {
             number,
@@ -94,27 +93,26 @@ impl<O: Owner> Shard<O> {
             watched: false,
             admitted: 0,
             tally: Tally::default(),
-            hand_over: None,
-            origin: None,
         }
     }
 
     #[inline]
-    fn page(&mut self, index: usize) -> &mut Slots<O> {
+    fn page(&mut self, index: usize) -> &mut Slots {
         self.pages[index].as_mut().expect("a page stays while it has a held slot")
     }
 
     #[inline]
     pub(super) fn insert(
         &mut self,
-        registry: &Arc<Registry<O>>,
+        registry: &Arc<Registry>,
         site: Site,
         born: coarsetime::Instant,
         open: bool,
-    ) -> (Arc<Page<O>>, u8) {
+        owner: impl FnOnce() -> Owner,
+    ) -> (Arc<Page>, u8) {
         let index = match self.roomy.first() {
             Some(&index) if self.pages[index].is_some() => index,
-            _ => self.add_page(registry, site, born),
+            _ => self.add_page(registry, site, born, owner()),
         };
         self.admitted += 1;
         self.tally.held += 1;
@@ -137,16 +135,18 @@ impl<O: Owner> Shard<O> {
     #[cold]
     fn add_page(
         &mut self,
-        registry: &Arc<Registry<O>>,
+        registry: &Arc<Registry>,
         site: Site,
         born: coarsetime::Instant,
+        owner: Owner,
     ) -> usize {
         let index = self.roomy.first().copied().unwrap_or_else(|| {
             self.pages.push(None);
             self.pages.len() - 1
         });
         let flags = array::from_fn(|_| AtomicU8::new(NOT_CLOSED));
-        let page = Arc::new(Page { flags, registry: registry.clone(), shard: self.number, index });
+        let page =
+            Arc::new(Page { flags, registry: registry.clone(), owner, shard: self.number, index });
         let slots = array::from_fn(|_| Slot { waker: None, site, born });
         self.pages[index] = Some(Box::new(Slots { page, held: 0, open: 0, slots }));
         self.roomy.insert(index);

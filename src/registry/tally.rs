@@ -42,7 +42,7 @@ pub(crate) enum Outcome {
     Finished,
     Dropped,
     Closed(Reason),
-    /// Counted elsewhere: a request that became a stream, or a refusal.
+    /// Counted elsewhere: by another ticket that took its place, or as a refusal.
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
     Superseded,
 }

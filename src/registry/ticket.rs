@@ -9,33 +9,25 @@ use tokio::time::Instant;
 use super::expiries::Place;
 use super::shard::{Page, Shard};
 use super::wakers::WakerId;
-use super::{Door, Kind, Outcome, Owner, Reason, Registry};
+use super::{Door, Outcome, Reason};
 use crate::sync::MutexGuard;
 
-/// Releases its slot when dropped, so it is declared after whatever it accounts for.
-pub(crate) struct Ticket<O: Owner> {
-    page: Arc<Page<O>>,
+/// Its holder must call [`Self::leave`] to release it.
+pub(crate) struct Slot {
+    page: Arc<Page>,
     parked: WakerId,
     slot: u8,
-    kind: Kind,
-    /// How the slot is counted if it ends while still open.
-    pub(crate) outcome: Outcome,
 }
 
-impl<O: Owner> Ticket<O> {
+impl Slot {
     #[inline]
-    pub(super) fn new(page: Arc<Page<O>>, slot: u8, kind: Kind) -> Self {
-        let outcome = match kind {
-            Kind::Stream => Outcome::Dropped,
-            // Being dropped is how a permit finishes.
-            Kind::Permit => Outcome::Finished,
-        };
-        Self { page, parked: WakerId::default(), slot, kind, outcome }
+    pub(super) fn new(page: Arc<Page>, slot: u8) -> Self {
+        Self { page, parked: WakerId::default(), slot }
     }
 
     #[inline]
-    pub(crate) fn registry(&self) -> &Arc<Registry<O>> {
-        &self.page.registry
+    pub(crate) fn owner(&self) -> &dyn std::any::Any {
+        &*self.page.owner
     }
 
     #[inline]
@@ -44,7 +36,7 @@ impl<O: Owner> Ticket<O> {
     }
 
     #[inline]
-    fn shard(&self) -> MutexGuard<'_, Shard<O>> {
+    fn shard(&self) -> MutexGuard<'_, Shard> {
         self.page.registry.shard(self.page.shard)
     }
 
@@ -88,35 +80,18 @@ impl<O: Owner> Ticket<O> {
         self.shard().expire_at(self.place(), at)
     }
 
-    /// Stops being open but stays held. From here on, nothing can close it.
-    pub(crate) fn end(&self) -> Outcome {
-        self.leave(false)
-    }
-
+    /// Ends the slot if it is open. Returns its waker, and whether the shard has emptied.
     #[inline]
-    fn leave(&self, release: bool) -> Outcome {
+    pub(crate) fn leave(&self, outcome: Outcome, release: bool) -> (Outcome, Option<Waker>, bool) {
         let mut shard = self.shard();
-        let outcome = self.reason().map_or(self.outcome, Outcome::Closed);
+        let outcome = self.reason().map_or(outcome, Outcome::Closed);
         let was_open = shard.tally.open;
-        let _dropped_last = shard.end(self.place(), outcome);
+        let waker = shard.end(self.place(), outcome);
         if release {
             shard.release(self.place());
         }
         let drained = shard.door != Door::Open && was_open > 0 && shard.tally.open == 0;
         let released = shard.tally.held == 0 && mem::take(&mut shard.watched);
-        drop(shard);
-        if drained || released {
-            self.registry().owner.emptied();
-        }
-        outcome
-    }
-}
-
-impl<O: Owner> Drop for Ticket<O> {
-    fn drop(&mut self) {
-        let outcome = self.leave(true);
-        if self.kind == Kind::Stream {
-            self.registry().owner.stream_released(outcome);
-        }
+        (outcome, waker, drained || released)
     }
 }

@@ -3,3 +3,4 @@
 pub(crate) mod driver;
 pub(crate) mod pace;
 pub(crate) mod plan;
+pub(crate) mod policy;

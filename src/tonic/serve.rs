@@ -14,8 +14,8 @@ use tonic::transport::server::{Connected, TcpIncoming};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::error::BoxError;
 use crate::http::{Connection, Connections, Serve, ShutdownLayer};
+use crate::scope::BoxError;
 
 /// Serves `routes` until the manager has shut down and the last statuses have left, whatever the
 /// clients do, and returns the report.

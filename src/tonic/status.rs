@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
-use crate::error::{BoxError, ShutdownInProgress};
 use crate::http::{details, grpc};
+use crate::scope::{BoxError, ShutdownInProgress};
 
 /// UNAVAILABLE, with the retry hint in `grpc-retry-pushback-ms`. The rest of the error is in
 /// `shutdown-reason`, `shutdown-scope`, `shutdown-hand-over` and `shutdown-server-stays`,

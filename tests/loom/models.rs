@@ -10,11 +10,11 @@ use futures::stream::{self, Pending, Stream, StreamExt};
 use loom::future::block_on;
 use loom::thread::{self, JoinHandle};
 
-use crate::error::ShutdownInProgress;
 use crate::manager::ShutdownManager;
 use crate::registry::Reason;
 use crate::schedule::driver;
-use crate::tracked::Tracked;
+use crate::scope::ShutdownInProgress;
+use crate::stream::Tracked;
 use crate::{Stage, sync};
 
 const GRACE: Duration = Duration::from_secs(1);
@@ -256,11 +256,11 @@ fn a_scope_whose_last_handle_and_last_stream_go_at_once_is_freed() {
     model(|| {
         let manager = ShutdownManager::close_immediately();
         let scope = manager.scope("scope").build();
-        let (stream, registry) = (idle(&scope), Arc::downgrade(scope.registry()));
+        let (stream, name) = (idle(&scope), Arc::downgrade(&scope.as_scope().policy().name));
         let dropper = spawn(1, move || drop(stream));
         drop(scope);
         dropper.join().unwrap();
-        assert_eq!(registry.strong_count(), 0);
+        assert_eq!(name.strong_count(), 0);
     });
 }
 

@@ -4,6 +4,8 @@
 pub(crate) mod pace;
 #[path = "../../src/schedule/plan.rs"]
 pub(crate) mod plan;
+#[path = "../../src/schedule/policy.rs"]
+pub(crate) mod policy;
 
 pub(crate) mod driver {
     use std::cell::{Cell, RefCell};

@@ -7,10 +7,9 @@ use std::task::{Context, Poll};
 use futures_util::stream::{FusedStream, Stream};
 use pin_project::pin_project;
 
-use crate::ending::{Ending, LastItem, Quiet, Wrap};
-use crate::error::ShutdownInProgress;
 use crate::registry::Outcome;
-use crate::tree::Ticket;
+use crate::scope::{ShutdownInProgress, Ticket};
+use crate::stream::ending::{Ending, LastItem, Quiet, Wrap};
 
 /// A stream that its [manager](crate::ShutdownManager::track) can close.
 ///
@@ -106,7 +105,7 @@ impl<S: Stream, E: Ending<S::Item>> Stream for Tracked<S, E> {
             match source.poll_next(cx) {
                 Poll::Ready(Some(item)) => return Poll::Ready(Some(E::pass(item))),
                 Poll::Ready(None) => {
-                    ticket.outcome = Outcome::Finished;
+                    ticket.set_outcome(Outcome::Finished);
                     this.state.set(State::Done);
                     return Poll::Ready(None);
                 }

@@ -5,33 +5,20 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 
-use super::{Id, Link, Scope};
+use super::{Id, Scope};
 use crate::registry::Tally;
-use crate::report::ShutdownReport;
 use crate::schedule::pace::Pace;
 use crate::schedule::plan::{Plan, Stage};
+use crate::scope::ShutdownReport;
 
 /// Filled before the scope's `changed` event fires.
 pub(crate) type ReportCell = Arc<OnceLock<ShutdownReport>>;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Status {
-    pub(crate) stage: Stage,
-    pub(crate) plan: Option<Plan>,
-}
-
-#[cfg(feature = "lifecycle")]
-impl Status {
-    pub(crate) fn is_shutting_down(self) -> bool {
-        self.plan.is_some_and(|plan| plan.strength > crate::schedule::plan::Strength::Drain)
-    }
-}
-
 /// What is said to one scope and holds for those below it too.
 #[derive(Clone, Default)]
-pub(super) struct Standing {
+pub(super) struct Overrides {
     /// The stage to be in, instead of running, while there is no plan.
-    pub(super) rest: Option<Stage>,
+    pub(super) base_stage: Option<Stage>,
     pub(super) hand_over: Option<Arc<str>>,
 }
 
@@ -41,17 +28,15 @@ pub(super) struct Node {
     pub(super) depth: usize,
     pub(super) children: BTreeSet<Id>,
     pub(super) unfinished_children: usize,
-    /// Its last handle is gone.
-    pub(super) abandoned: bool,
 
     /// The stop that was asked of this very scope.
     pub(super) order: Option<Plan>,
     /// Counts orders, so that a driver can tell that it was replaced.
     pub(super) epoch: u64,
-    pub(super) own: Standing,
+    pub(super) own: Overrides,
     /// `order` and `own`, merged with the parent's.
     pub(super) plan: Option<Plan>,
-    pub(super) standing: Standing,
+    pub(super) overrides: Overrides,
 
     pub(super) stage: Stage,
     pub(super) pace: Option<Pace>,
@@ -73,12 +58,11 @@ impl Node {
             depth,
             children: BTreeSet::new(),
             unfinished_children: 0,
-            abandoned: false,
             order: None,
             epoch: 0,
-            own: Standing::default(),
+            own: Overrides::default(),
             plan: None,
-            standing: Standing::default(),
+            overrides: Overrides::default(),
             stage: Stage::Running,
             pace: None,
             finished_at: None,
@@ -89,8 +73,8 @@ impl Node {
         }
     }
 
-    pub(super) fn link(&self) -> &Link {
-        &self.scope.owner
+    pub(super) fn shared(&self) -> &super::handle::Shared {
+        &self.scope.shared
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -99,6 +83,6 @@ impl Node {
 
     /// The scope's own counts, as the ancestor at `depth` reports them.
     pub(super) fn tally_for(&self, depth: usize) -> Tally {
-        self.scope.tally().since(self.baselines.get(depth).copied().unwrap_or_default())
+        self.shared().registry.tally().since(self.baselines.get(depth).copied().unwrap_or_default())
     }
 }

@@ -29,12 +29,11 @@ use pin_project::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::ending::{Convert, Ending, Wrap};
-use crate::error::ShutdownInProgress;
 use crate::manager::ShutdownManager;
-use crate::opening::Opening;
-use crate::registry::{Kind, Site};
-use crate::tracked::Tracked;
+use crate::registry::Site;
+use crate::scope::{Kind, ShutdownInProgress};
+use crate::stream::ending::{Convert, Ending, Wrap};
+use crate::stream::{Opening, Tracked};
 
 /// Turns each stream that a service returns into a [`Tracked`] one.
 ///

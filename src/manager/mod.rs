@@ -1,23 +1,30 @@
 //! The public handle.
 
+mod activation;
+mod builder;
+#[cfg(any(feature = "lifecycle", feature = "http"))]
+mod flush;
+mod shutdown;
+mod stages;
+
 use std::fmt;
 use std::panic::Location;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::Stream;
 
-use crate::builder::Builder;
-use crate::ending::{Convert, Wrap};
-use crate::error::{ControlError, LONGEST_HAND_OVER, ShutdownInProgress};
-use crate::notice::{self, Notice, Shutdown, Stages};
-use crate::permit::Permit;
-use crate::policy::Policy;
-use crate::registry::{Entrance, Kind, Site};
-use crate::report::ShutdownReport;
+pub use self::builder::Builder;
+pub use self::shutdown::Shutdown;
+pub use self::stages::Stages;
+use crate::registry::Site;
 use crate::schedule::plan::{Stage, Strength, Timing};
-use crate::tracked::Tracked;
-use crate::tree::{self, Link, Scope, Ticket};
+use crate::schedule::policy::Policy;
+use crate::scope::{
+    ControlError, Entrance, Kind, LONGEST_HAND_OVER, Notice, Scope, ShutdownInProgress,
+    ShutdownReport, Ticket,
+};
+use crate::stream::ending::{Convert, Wrap};
+use crate::stream::{Permit, Tracked};
 
 /// Tracks streams, and closes them at shutdown.
 ///
@@ -41,15 +48,7 @@ use crate::tree::{self, Link, Scope, Ticket};
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct ShutdownManager(Arc<Handle>);
-
-struct Handle(Scope);
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        self.0.owner.abandon();
-    }
-}
+pub struct ShutdownManager(Scope);
 
 /// # Making one
 impl ShutdownManager {
@@ -84,21 +83,17 @@ impl ShutdownManager {
     pub fn scope(&self, name: impl AsRef<str>) -> Builder {
         Builder {
             parent: Some(self.clone()),
-            policy: self.link().policy.child(name.as_ref().into()),
+            policy: self.as_scope().policy().child(name.as_ref().into()),
         }
     }
 
     pub(crate) fn new(parent: Option<&Self>, policy: Policy) -> Self {
-        Self(Arc::new(Handle(tree::plant(parent.map(Self::link), policy))))
+        Self(Scope::new(parent.map(Self::as_scope), policy))
     }
 
     #[inline]
-    pub(crate) fn registry(&self) -> &Scope {
-        &self.0.0
-    }
-
-    pub(crate) fn link(&self) -> &Link {
-        &self.registry().owner
+    pub(crate) fn as_scope(&self) -> &Scope {
+        &self.0
     }
 }
 
@@ -138,7 +133,7 @@ impl ShutdownManager {
 
     #[inline]
     pub(crate) fn enter(&self, kind: Kind, site: Site) -> Result<Ticket, ShutdownInProgress> {
-        self.registry().enter(Entrance::Front, kind, site)
+        self.as_scope().enter(Entrance::Front, kind, site)
     }
 }
 
@@ -150,7 +145,7 @@ impl ShutdownManager {
     /// Every call shares the first one's deadline and report. During a drain, the earlier deadline
     /// holds. The timer runs on the caller's runtime, or on a thread if there is none or it goes away.
     pub fn shutdown(&self) -> Shutdown {
-        self.order(Strength::Shutdown, self.link().policy.timing())
+        self.order(Strength::Shutdown, self.as_scope().policy().timing())
     }
 
     /// Shuts down and closes everything now, in every scope below too. A server then has 100 ms to
@@ -174,16 +169,19 @@ impl ShutdownManager {
     /// # }
     /// ```
     pub fn drain(&self) -> Shutdown {
-        self.order(Strength::Drain, self.link().policy.timing())
+        self.order(Strength::Drain, self.as_scope().policy().timing())
     }
 
     /// Like [`drain`](Self::drain), with this grace period in place of the policy's.
     pub fn drain_within(&self, grace: Duration) -> Shutdown {
-        self.order(Strength::Drain, Timing { grace: Some(grace), ..self.link().policy.timing() })
+        self.order(
+            Strength::Drain,
+            Timing { grace: Some(grace), ..self.as_scope().policy().timing() },
+        )
     }
 
     fn order(&self, strength: Strength, timing: Timing) -> Shutdown {
-        Shutdown::new(self, self.link().order(strength, timing))
+        Shutdown::new(self, self.as_scope().order(strength, timing))
     }
 
     /// Ends a drain: admits streams again, cancels the pending close and forgets the hand-over
@@ -193,7 +191,7 @@ impl ShutdownManager {
     ///
     /// After a shutdown has begun, or while a parent drains.
     pub fn resume(&self) -> Result<(), ControlError> {
-        self.link().resume()
+        self.as_scope().resume()
     }
 
     /// Names where clients should go instead, in the errors of this manager and its scopes from now
@@ -207,7 +205,7 @@ impl ShutdownManager {
         if address.len() > LONGEST_HAND_OVER {
             return Err(ControlError::HandOverTooLong);
         }
-        self.link().set_hand_over((!address.is_empty()).then(|| address.into()));
+        self.as_scope().set_hand_over((!address.is_empty()).then(|| address.into()));
         Ok(())
     }
 }
@@ -216,23 +214,23 @@ impl ShutdownManager {
 impl ShutdownManager {
     /// The stage now.
     pub fn stage(&self) -> Stage {
-        self.link().status().stage
+        self.as_scope().stage()
     }
 
     /// The time until open streams begin to be closed. `None` if no stop is under way, or if its
     /// grace period has no end.
     pub fn time_left(&self) -> Option<Duration> {
-        Notice::of(self.link().status()).time_left()
+        Notice::of(self.as_scope().status()).time_left()
     }
 
     /// How many streams and permits are not yet released, those of scopes included.
     pub fn active(&self) -> usize {
-        self.link().held() as usize
+        self.as_scope().held() as usize
     }
 
     /// The report as it stands now, at any stage.
     pub fn report(&self) -> ShutdownReport {
-        self.link().report()
+        self.as_scope().report()
     }
 
     /// The current stage, and then each change of stage or deadline, up to [`Stage::Stopped`]. A
@@ -258,14 +256,14 @@ impl ShutdownManager {
     /// Cancel safe.
     pub fn draining(&self) -> impl Future<Output = Notice> + Send + Sync + use<> {
         let manager = self.clone();
-        async move { notice::draining(manager.link()).await }
+        async move { manager.as_scope().draining().await }
     }
 
     /// The future of [`shutdown`](Self::shutdown), without beginning one. A drain does not resolve
     /// it.
     #[must_use = "this only watches; `shutdown` begins a shutdown"]
     pub fn closed(&self) -> Shutdown {
-        Shutdown::new(self, self.link().stopped())
+        Shutdown::new(self, self.as_scope().stopped())
     }
 
     /// Waits until [`active`](Self::active) is zero, at any stage.
@@ -279,7 +277,7 @@ impl ShutdownManager {
     pub fn released(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
         let manager = self.clone();
         async move {
-            while let Some(emptied) = manager.link().watch_held() {
+            while let Some(emptied) = manager.as_scope().watch_held() {
                 emptied.await;
             }
         }
@@ -289,7 +287,7 @@ impl ShutdownManager {
 impl fmt::Debug for ShutdownManager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ShutdownManager")
-            .field("scope", &self.link().policy.name)
+            .field("scope", &self.as_scope().policy().name)
             .field("stage", &self.stage())
             .field("active", &self.active())
             .finish()

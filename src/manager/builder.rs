@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::manager::ShutdownManager;
-use crate::policy::Policy;
+use crate::schedule::policy::Policy;
 
 /// Configures a [manager](ShutdownManager::builder) or a [scope](ShutdownManager::scope).
 ///

@@ -5,10 +5,9 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use crate::manager::ShutdownManager;
-use crate::notice;
-use crate::report::ShutdownReport;
 use crate::schedule::driver;
 use crate::schedule::plan::Strength;
+use crate::scope::ShutdownReport;
 
 const FLUSH_WHEN_FORCED: Duration = Duration::from_millis(100);
 
@@ -20,11 +19,11 @@ impl ShutdownManager {
             also.await;
             self.released().await;
         };
-        let forced = notice::until(self.link(), |status| {
-            status.plan.is_some_and(|plan| plan.strength == Strength::Force)
-        });
+        let forced = self
+            .as_scope()
+            .until(|status| status.plan.is_some_and(|plan| plan.strength == Strength::Force));
         tokio::select! {
-            _ = timeout(self.link().policy.flush_timeout, flushed) => {}
+            _ = timeout(self.as_scope().policy().flush_timeout, flushed) => {}
             () = async { forced.await; sleep(FLUSH_WHEN_FORCED).await } => {}
         }
     }
@@ -32,7 +31,7 @@ impl ShutdownManager {
     /// The report as it stands, with the time since the shutdown began.
     pub(crate) fn last_report(&self) -> ShutdownReport {
         let mut report = self.report();
-        if let Some(plan) = self.link().status().plan {
+        if let Some(plan) = self.as_scope().status().plan {
             report.elapsed = driver::now() - plan.began;
         }
         report

@@ -8,26 +8,39 @@
 //! 4. A node stays while it has a handle, a held slot or a child. Removing it is what breaks the
 //!    cycle from the tree through the registry back to the tree.
 
+mod admission;
 mod advance;
 mod census;
 mod control;
 mod effects;
-mod link;
+mod error;
+mod handle;
 mod meters;
 mod node;
+mod report;
+mod status;
+mod ticket;
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+pub(crate) use self::admission::{Entrance, Kind};
 use self::effects::Effects;
-pub(crate) use self::link::{Link, Scope, Ticket};
+pub(crate) use self::error::LONGEST_HAND_OVER;
+#[cfg(feature = "http")]
+pub(crate) use self::error::Origin;
+pub use self::error::{BoxError, ControlError, ShutdownInProgress};
+pub(crate) use self::handle::Scope;
 use self::node::Node;
-pub(crate) use self::node::{ReportCell, Status};
-use crate::policy::Policy;
-use crate::registry::Registry;
+pub(crate) use self::node::ReportCell;
+pub use self::report::{Counts, Held, ShutdownReport};
+pub use self::status::Notice;
+pub(crate) use self::status::Status;
+pub(crate) use self::ticket::Ticket;
 use crate::schedule::driver;
 use crate::schedule::plan::Stage;
+use crate::schedule::policy::Policy;
 use crate::sync::Mutex;
 
 type Id = u64;
@@ -78,31 +91,32 @@ impl IndexMut<Id> for Nodes {
     }
 }
 
-/// Makes a scope, which stays until [`Link::abandon`].
-pub(crate) fn plant(parent: Option<&Link>, policy: Policy) -> Scope {
-    let tree = parent.map_or_else(Arc::default, |parent| parent.tree.clone());
-    let parent = parent.map(|parent| parent.id);
-    tree.update(|nodes, effects| {
-        nodes.last_id += 1;
-        let id = nodes.last_id;
-        let scope = Registry::new(Link::new(tree.clone(), id, policy));
-        let depth = parent.map_or(0, |parent| nodes[parent].depth + 1);
-        nodes.by_id.insert(id, Box::new(Node::new(scope.clone(), parent, depth)));
-        if let Some(parent) = parent {
-            nodes[parent].children.insert(id);
-            nodes[parent].unfinished_children += 1;
-            let now = driver::now();
-            nodes.refresh(id, now, effects);
-            if let Some(plan) = nodes[id].plan {
-                let stage = match nodes[parent].stage {
-                    Stage::Unready => Stage::Unready,
-                    _ => plan.last_stage(),
-                };
-                nodes.set_stage(id, stage, now, effects);
+impl Scope {
+    pub(crate) fn new(parent: Option<&Scope>, policy: Policy) -> Scope {
+        let tree = parent.map_or_else(Arc::default, |parent| parent.shared.tree.clone());
+        let parent = parent.map(|parent| parent.shared.id);
+        tree.update(|nodes, effects| {
+            nodes.last_id += 1;
+            let id = nodes.last_id;
+            let scope = Scope::detached(tree.clone(), id, policy);
+            let depth = parent.map_or(0, |parent| nodes[parent].depth + 1);
+            nodes.by_id.insert(id, Box::new(Node::new(scope.uncounted(), parent, depth)));
+            if let Some(parent) = parent {
+                nodes[parent].children.insert(id);
+                nodes[parent].unfinished_children += 1;
+                let now = driver::now();
+                nodes.refresh(id, now, effects);
+                if let Some(plan) = nodes[id].plan {
+                    let stage = match nodes[parent].stage {
+                        Stage::Unready => Stage::Unready,
+                        _ => plan.last_stage(),
+                    };
+                    nodes.set_stage(id, stage, now, effects);
+                }
             }
-        }
-        scope
-    })
+            scope
+        })
+    }
 }
 
 impl Nodes {
@@ -124,15 +138,15 @@ impl Nodes {
 
     /// Removes the scope if nothing needs it, and then any parent that only it needed.
     fn prune(&mut self, mut id: Id, effects: &mut Effects) {
-        while self[id].abandoned
+        while self[id].shared().handles.load(std::sync::atomic::Ordering::Acquire) == 0
             && self[id].children.is_empty()
-            && self[id].scope.idle_or_watch().is_some()
+            && self[id].shared().registry.idle_or_watch().is_some()
         {
-            self.bequeath_counts(id);
+            self.record_removed(id);
             let node = self.by_id.remove(&id).expect("it was just read");
             let (parent, was_unfinished) = (node.parent, !node.is_finished());
-            node.scope.dismantle();
-            node.link().changed.fire(&mut effects.wakers);
+            node.shared().registry.dismantle();
+            node.shared().changed.fire(&mut effects.wakers);
             effects.removed.push(node.scope);
             let Some(parent) = parent else { return };
             self[parent].children.remove(&id);

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::{Id, Nodes};
 use crate::registry::{self, Listener, Tally};
-use crate::report::{Held, ShutdownReport};
 use crate::schedule::plan::{Stage, Strength};
+use crate::scope::{Held, ShutdownReport};
 
 const MOST_DEPARTED_NAMES: usize = 64;
 const MOST_HELD_LISTED: usize = 16;
@@ -18,7 +18,7 @@ const MOST_HELD_SAMPLED: usize = 65_536;
 
 impl Nodes {
     pub(super) fn total(&self, top: Id) -> Tally {
-        let tallies = self.subtree(top).into_iter().map(|id| self[id].scope.tally());
+        let tallies = self.subtree(top).into_iter().map(|id| self[id].shared().registry.tally());
         tallies.fold(Tally::default(), Tally::plus)
     }
 
@@ -28,19 +28,19 @@ impl Nodes {
         for id in self.subtree(top) {
             let node = &mut self[id];
             node.baselines.resize(node.baselines.len().max(depth + 1), Tally::default());
-            node.baselines[depth] = node.scope.tally();
+            node.baselines[depth] = node.shared().registry.tally();
         }
     }
 
     /// Leaves the counts of a scope that is about to be removed with the ancestors that drain.
-    pub(super) fn bequeath_counts(&mut self, id: Id) {
+    pub(super) fn record_removed(&mut self, id: Id) {
         let heirs = self.lineage(id).skip(1).filter(|&heir| self[heir].stage >= Stage::Draining);
         for heir in heirs.collect::<Vec<_>>() {
             let tally = self[id].tally_for(self[heir].depth);
-            let mut name = self[id].link().policy.name.clone();
+            let mut name = self[id].shared().policy.name.clone();
             let heir = &mut self[heir];
             if heir.departed.len() >= MOST_DEPARTED_NAMES && !heir.departed.contains_key(&name) {
-                name = heir.link().policy.name.clone();
+                name = heir.shared().policy.name.clone();
             }
             let sum = heir.departed.entry(name).or_default();
             *sum = sum.plus(tally);
@@ -63,7 +63,7 @@ impl Nodes {
         let mut scopes = if is_counting { top.departed.clone() } else { BTreeMap::new() };
         for node in ids.iter().map(|&id| &self[id]) {
             let tally = node.tally_for(top.depth);
-            let sum = scopes.entry(node.link().policy.name.clone()).or_default();
+            let sum = scopes.entry(node.shared().policy.name.clone()).or_default();
             *sum = sum.plus(if is_counting { tally } else { tally.since(tally) });
         }
         let end = top.finished_at.unwrap_or(now);
@@ -83,12 +83,12 @@ impl Nodes {
         let (mut sample, mut room) = (Vec::new(), MOST_HELD_SAMPLED);
         for node in ids.iter().map(|&id| &self[id]) {
             sample.clear();
-            node.scope.sample(room, &mut sample);
+            node.shared().registry.sample(room, &mut sample);
             room -= sample.len();
             for run in sample.chunk_by(|one, next| ptr::eq(one.0, next.0)) {
                 let (location, born) = run[0];
                 let born = run.iter().fold(born, |oldest, slot| oldest.min(slot.1));
-                let scope = &node.link().policy.name;
+                let scope = &node.shared().policy.name;
                 let (count, oldest) = places.entry((scope, location)).or_insert((0, born));
                 *count += run.len() as u64;
                 *oldest = born.min(*oldest);
@@ -116,8 +116,10 @@ impl Nodes {
             let mut admitted = 0;
             // The newest scope tends to empty last, which saves looking again for each of the rest.
             for node in ids.iter().rev().map(|&id| &self[id]) {
-                let emptied = node.link().emptied.listen();
-                let Some(count) = node.scope.idle_or_watch() else { return Some(emptied) };
+                let emptied = node.shared().emptied.listen();
+                let Some(count) = node.shared().registry.idle_or_watch() else {
+                    return Some(emptied);
+                };
                 admitted += count;
             }
             // One pass can miss work that moves to a shard already seen. Two that agree cannot.

@@ -8,12 +8,10 @@ use std::task::Waker;
 use futures_util::Stream;
 use futures_util::future::{self, Either};
 
-use crate::ending::{Convert, Wrap};
-use crate::error::ShutdownInProgress;
-use crate::notice::{self, Notice};
-use crate::registry::{Entrance, Event, Kind, Site};
-use crate::tracked::Tracked;
-use crate::tree::Ticket;
+use crate::registry::{Event, Site};
+use crate::scope::{Entrance, Kind, Notice, ShutdownInProgress, Ticket};
+use crate::stream::Tracked;
+use crate::stream::ending::{Convert, Wrap};
 
 /// Keeps a drain waiting, as an open stream does, until it is dropped or closed.
 ///
@@ -48,21 +46,21 @@ impl Permit {
 
     pub(crate) fn child(&self, kind: Kind, site: Site) -> Result<Ticket, ShutdownInProgress> {
         let ticket = &self.0.ticket;
-        ticket.registry().enter(Entrance::ChildOf(ticket), kind, site)
+        ticket.scope().enter(Entrance::ChildOf(ticket), kind, site)
     }
 
-    /// Gives back a request's permit uncounted, since a stream or a refusal is counted in its
-    /// place. If the handler has kept a clone, the permit stands for that work and does count.
+    /// Gives back a permit uncounted, since a stream or a refusal is counted in its
+    /// place. If someone has kept a clone, the permit stands for that work and does count.
     #[cfg(feature = "http")]
     pub(crate) fn retire(self) {
         if let Some(mut shared) = Arc::into_inner(self.0) {
-            shared.ticket.outcome = crate::registry::Outcome::Superseded;
+            shared.ticket.set_outcome(crate::registry::Outcome::Superseded);
         }
     }
 
     #[cfg(feature = "axum")]
-    pub(crate) fn scope(&self) -> &crate::tree::Scope {
-        self.0.ticket.registry()
+    pub(crate) fn scope(&self) -> &crate::scope::Scope {
+        self.0.ticket.scope()
     }
 
     /// Like [`ShutdownManager::track`](crate::ShutdownManager::track), but admitted even while
@@ -119,7 +117,7 @@ impl Permit {
     ///
     /// Cancel safe.
     pub async fn draining(&self) -> Notice {
-        let draining = std::pin::pin!(notice::draining(&self.0.ticket.registry().owner));
+        let draining = std::pin::pin!(self.0.ticket.scope().draining());
         match future::select(draining, std::pin::pin!(self.closed())).await {
             Either::Left((notice, _)) => notice,
             Either::Right(_) => Notice::CLOSING,
@@ -130,7 +128,7 @@ impl Permit {
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Permit")
-            .field("scope", &self.0.ticket.registry().owner.policy.name)
+            .field("scope", &self.0.ticket.scope().policy().name)
             .field("closed", &self.is_closed())
             .finish()
     }

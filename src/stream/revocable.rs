@@ -14,10 +14,9 @@ use futures_util::stream::{BoxStream, FusedStream, Stream};
 use tokio::runtime::Handle;
 
 use super::passivation::{self, Passivation};
-use crate::error::ShutdownInProgress;
 use crate::registry::{Outcome, contain};
+use crate::scope::{ShutdownInProgress, Ticket};
 use crate::sync::Mutex;
-use crate::tree::Ticket;
 
 /// A boxed stream that follows the rules of [`Tracked`](crate::Tracked), except that its source is
 /// dropped as soon as it is closed, polled or not.
@@ -81,7 +80,11 @@ impl<T: 'static> Revocable<T> {
         this
     }
 
-    pub(super) fn refused(error: ShutdownInProgress) -> Self {
+    pub(crate) fn without_hook(source: BoxStream<'static, T>, ticket: Ticket) -> Self {
+        Self::new(source, None, ticket)
+    }
+
+    pub(crate) fn refused(error: ShutdownInProgress) -> Self {
         Self::empty(Some(error))
     }
 
@@ -122,7 +125,7 @@ impl<T> Stream for Revocable<T> {
                     self.put_back(live, None);
                     return Poll::Ready(Some(Ok(item)));
                 }
-                Poll::Ready(None) => ticket.outcome = Outcome::Finished,
+                Poll::Ready(None) => ticket.set_outcome(Outcome::Finished),
                 Poll::Pending => {
                     if self.put_back(live, Some(cx.waker().clone())) {
                         return Poll::Pending;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::policy;
 use crate::registry::Reason;
+use crate::schedule::policy;
 
 /// A stream was refused or cut short because this server is going away. Its client should come
 /// back, here or elsewhere.
@@ -42,6 +42,12 @@ pub(crate) struct Origin {
     pub(crate) scope: Arc<str>,
     pub(crate) retry_after: (Duration, Duration),
     pub(crate) hand_over: Option<Arc<str>>,
+}
+
+impl Origin {
+    pub(super) fn new(policy: &policy::Policy, hand_over: Option<Arc<str>>) -> Arc<Self> {
+        Arc::new(Self { scope: policy.name.clone(), retry_after: policy.retry_after, hand_over })
+    }
 }
 
 impl ShutdownInProgress {
@@ -154,7 +160,7 @@ impl Error for Details {}
 /// What a hook or a check fails with. `?` converts any error, and `.into()` a message.
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
-/// Every gRPC ending repeats the address in its trailers, which clients limit to about 8 KiB.
+/// Every error repeats the address, and some protocols allow an error only a few KiB.
 pub(crate) const LONGEST_HAND_OVER: usize = 1024;
 
 /// Why a manager did not do as it was told. Nothing has changed.

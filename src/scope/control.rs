@@ -6,21 +6,20 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::effects::Log;
-use super::{Effects, Id, Link, Nodes, ReportCell, Status};
-use crate::error::ControlError;
+use super::{Effects, Id, Nodes, ReportCell, Scope, Status};
 use crate::registry::Listener;
-use crate::report::ShutdownReport;
 use crate::schedule::driver;
 use crate::schedule::plan::{self, Plan, Stage, Strength, Timing};
+use crate::scope::{ControlError, ShutdownReport};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
-impl Link {
+impl Scope {
     /// Begins or tightens a stop, and returns where its report will be. Whatever is due at once is
     /// done before this returns.
     pub(crate) fn order(&self, strength: Strength, timing: Timing) -> ReportCell {
-        let (id, now) = (self.id, driver::now());
-        let (cell, epoch, mut next) = self.tree.update(|nodes, effects| {
+        let (id, now) = (self.shared.id, driver::now());
+        let (cell, epoch, mut next) = self.shared.tree.update(|nodes, effects| {
             let node = &mut nodes[id];
             let cell = if strength == Strength::Drain { &node.drained } else { &node.stopped };
             let cell = cell.clone();
@@ -31,12 +30,12 @@ impl Link {
             }
             node.order = order;
             node.epoch += 1;
-            node.link().changed.fire(&mut effects.wakers);
+            node.shared().changed.fire(&mut effects.wakers);
             nodes.refresh(id, now, effects);
             (cell, nodes[id].epoch, nodes.advance(id, now, effects))
         });
         while next.is_some_and(|next| next <= now) {
-            next = self.tree.update(|nodes, effects| nodes.step(id, epoch, effects));
+            next = self.shared.tree.update(|nodes, effects| nodes.step(id, epoch, effects));
         }
         if next.is_some() {
             self.drive(epoch, now + PROGRESS_EVERY);
@@ -45,8 +44,8 @@ impl Link {
     }
 
     fn drive(&self, epoch: u64, mut progress_at: Instant) {
-        let (tree, id) = (self.tree.clone(), self.id);
-        driver::drive(self.changed.listen(), move || {
+        let (tree, id) = (self.shared.tree.clone(), self.shared.id);
+        driver::drive(self.changed(), move || {
             tree.update(|nodes, effects| {
                 let next = nodes.step(id, epoch, effects)?;
                 let now = driver::now();
@@ -60,84 +59,76 @@ impl Link {
     }
 
     pub(crate) fn resume(&self) -> Result<(), ControlError> {
-        self.tree.update(|nodes, effects| {
-            let node = &nodes[self.id];
-            if node.plan.is_some_and(|plan| plan.strength > Strength::Drain) {
+        self.shared.tree.update(|nodes, effects| {
+            let node = &nodes[self.shared.id];
+            if (Status { stage: node.stage, plan: node.plan }).is_shutting_down() {
                 return Err(ControlError::ShutDown);
             }
             if node.parent.is_some_and(|parent| nodes[parent].plan.is_some()) {
                 return Err(ControlError::ParentDraining);
             }
-            let node = &mut nodes[self.id];
+            let node = &mut nodes[self.shared.id];
             node.order = None;
             node.own.hand_over = None;
-            nodes.refresh(self.id, driver::now(), effects);
+            nodes.refresh(self.shared.id, driver::now(), effects);
             Ok(())
         })
     }
 
     pub(crate) fn set_hand_over(&self, address: Option<Arc<str>>) {
-        self.tree.update(|nodes, effects| {
-            nodes[self.id].own.hand_over = address;
-            nodes.refresh(self.id, driver::now(), effects);
+        self.shared.tree.update(|nodes, effects| {
+            nodes[self.shared.id].own.hand_over = address;
+            nodes.refresh(self.shared.id, driver::now(), effects);
         });
     }
 
     /// Sets the stage that the scope is in, instead of running, while no stop is under way.
     #[cfg(feature = "lifecycle")]
-    pub(crate) fn rest_in(&self, stage: Option<Stage>) {
-        self.tree.update(|nodes, effects| {
-            nodes[self.id].own.rest = stage;
-            nodes.refresh(self.id, driver::now(), effects);
+    pub(crate) fn set_base_stage(&self, stage: Option<Stage>) {
+        self.shared.tree.update(|nodes, effects| {
+            nodes[self.shared.id].own.base_stage = stage;
+            nodes.refresh(self.shared.id, driver::now(), effects);
         });
     }
 
     /// Returns false if the tree has the other kind of trigger.
     #[cfg(feature = "signal")]
     pub(crate) fn claim(&self, trigger: super::Trigger) -> bool {
-        *self.tree.0.lock().trigger.get_or_insert(trigger) == trigger
+        *self.shared.tree.0.lock().trigger.get_or_insert(trigger) == trigger
     }
 
     /// What [`Self::claim`] would return now.
     #[cfg(feature = "signal")]
     pub(crate) fn may_claim(&self, trigger: super::Trigger) -> bool {
-        self.tree.0.lock().trigger.is_none_or(|claimed| claimed == trigger)
-    }
-
-    /// The scope's last handle is gone.
-    pub(crate) fn abandon(&self) {
-        self.tree.update(|nodes, effects| {
-            nodes[self.id].abandoned = true;
-            nodes.prune(self.id, effects);
-        });
+        self.shared.tree.0.lock().trigger.is_none_or(|claimed| claimed == trigger)
     }
 
     // The rest are asked through a handle or a ticket, either of which keeps the node.
 
     pub(crate) fn status(&self) -> Status {
-        let nodes = self.tree.0.lock();
-        Status { stage: nodes[self.id].stage, plan: nodes[self.id].plan }
+        let nodes = self.shared.tree.0.lock();
+        Status { stage: nodes[self.shared.id].stage, plan: nodes[self.shared.id].plan }
     }
 
     #[cfg(feature = "lifecycle")]
     pub(crate) fn depth(&self) -> usize {
-        self.tree.0.lock()[self.id].depth
+        self.shared.tree.0.lock()[self.shared.id].depth
     }
 
     pub(crate) fn stopped(&self) -> ReportCell {
-        self.tree.0.lock()[self.id].stopped.clone()
+        self.shared.tree.0.lock()[self.shared.id].stopped.clone()
     }
 
     pub(crate) fn report(&self) -> ShutdownReport {
-        self.tree.0.lock().report(self.id, driver::now())
+        self.shared.tree.0.lock().report(self.shared.id, driver::now())
     }
 
     pub(crate) fn held(&self) -> u64 {
-        self.tree.0.lock().total(self.id).held
+        self.shared.tree.0.lock().total(self.shared.id).held
     }
 
     pub(crate) fn watch_held(&self) -> Option<Listener> {
-        self.tree.0.lock().watch_held(self.id)
+        self.shared.tree.0.lock().watch_held(self.shared.id)
     }
 }
 
@@ -152,7 +143,7 @@ impl Nodes {
         let (node, plan) = (&self[id], self[id].plan?);
         let deadline = if node.stage == Stage::Closing { plan.end_at } else { plan.close_at };
         Some(Log::Progress {
-            scope: node.link().policy.name.clone(),
+            scope: node.shared().policy.name.clone(),
             stage: node.stage,
             open: self.total(id).open,
             elapsed: now - plan.began,

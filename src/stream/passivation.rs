@@ -6,9 +6,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 
-use crate::error::BoxError;
 use crate::registry::{Outcome, Reason, contain};
-use crate::tree::Ticket;
+use crate::scope::{BoxError, Ticket};
 
 /// How a stream ended, as its [passivation hook](crate::Activation::passivate) is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,13 +59,13 @@ pub(super) fn spawn<T>(passivation: Box<dyn Passivation<T>>, ticket: Ticket, on:
         Outcome::Closed(reason) => Ended::Closed(reason),
         Outcome::Dropped | Outcome::Superseded => Ended::Dropped,
     });
-    let timeout = ticket.registry().owner.policy.hook_timeout;
-    // A runtime that has shut down drops the task unpolled, which leaves this verdict standing.
-    let mut verdict = Verdict { result: Err("it has no runtime to run on".into()), ticket };
+    let timeout = ticket.scope().policy().hook_timeout;
+    // A runtime that has shut down drops the task unpolled, which leaves this error in place.
+    let mut outcome = HookResult { result: Err("it has no runtime to run on".into()), ticket };
     let Some(runtime) = on else { return };
     runtime.spawn(async move {
         let bounded = AssertUnwindSafe(async { tokio::time::timeout(timeout, hook).await });
-        verdict.set(match bounded.catch_unwind().await {
+        outcome.set(match bounded.catch_unwind().await {
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err("it timed out".into()),
             Err(_) => Err("it panicked".into()),
@@ -74,24 +73,23 @@ pub(super) fn spawn<T>(passivation: Box<dyn Passivation<T>>, ticket: Ticket, on:
     });
 }
 
-struct Verdict {
+struct HookResult {
     result: Result<(), BoxError>,
     ticket: Ticket,
 }
 
-impl Verdict {
+impl HookResult {
     /// A method, so that the task captures the ticket too.
     fn set(&mut self, result: Result<(), BoxError>) {
         self.result = result;
     }
 }
 
-impl Drop for Verdict {
+impl Drop for HookResult {
     fn drop(&mut self) {
         if let Err(error) = &self.result {
-            let registry = self.ticket.registry();
-            registry.count(|tally| tally.failed_hooks += 1);
-            let scope = &registry.owner.policy.name;
+            self.ticket.scope().count_failed_hook();
+            let scope = &self.ticket.scope().policy().name;
             contain(|| tracing::warn!(?scope, %error, "a passivation hook failed"));
         }
     }

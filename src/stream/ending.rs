@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use crate::error::ShutdownInProgress;
+use crate::scope::ShutdownInProgress;
 
 /// One of the endings in this module, for a source whose items are `T`.
 pub trait Ending<T>: sealed::Sealed {

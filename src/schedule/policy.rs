@@ -39,8 +39,8 @@ impl Policy {
     }
 }
 
-/// The shorter of the two at a `luck` of zero, and the longer at `u32::MAX`.
-pub(crate) fn between((one, other): (Duration, Duration), luck: u32) -> Duration {
-    let above = one.abs_diff(other).as_nanos() * u128::from(luck) / u128::from(u32::MAX);
+/// The shorter of the two at a `random` of zero, and the longer at `u32::MAX`.
+pub(crate) fn between((one, other): (Duration, Duration), random: u32) -> Duration {
+    let above = one.abs_diff(other).as_nanos() * u128::from(random) / u128::from(u32::MAX);
     one.min(other) + Duration::from_nanos(u64::try_from(above).unwrap_or(u64::MAX))
 }

@@ -5,8 +5,7 @@ use std::task::{Context, Poll};
 
 use pin_project::pin_project;
 
-use crate::error::ShutdownInProgress;
-use crate::tree::Ticket;
+use crate::scope::{ShutdownInProgress, Ticket};
 
 /// Yields the source with its ticket. It is abandoned if the ticket is closed first.
 #[pin_project]

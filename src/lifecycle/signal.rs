@@ -5,7 +5,7 @@ use std::{io, panic};
 use tokio::runtime::Handle;
 
 use crate::manager::ShutdownManager;
-use crate::tree::Trigger;
+use crate::scope::Trigger;
 
 pub(crate) const TRIGGER_CONFLICT: &str = "a manager that is registered with a lifecycle cannot \
     also listen for signals itself: remove the call to `shutdown_on_signal`";
@@ -23,9 +23,9 @@ impl ShutdownManager {
         let allowed =
             |yes: bool| yes.then_some(()).ok_or_else(|| io::Error::other(TRIGGER_CONFLICT));
         // Asked first, because a handler that nobody listens to would swallow SIGTERM for good.
-        allowed(self.link().may_claim(Trigger::Manager))?;
+        allowed(self.as_scope().may_claim(Trigger::Manager))?;
         let mut signals = Signals::listen()?;
-        allowed(self.link().claim(Trigger::Manager))?;
+        allowed(self.as_scope().claim(Trigger::Manager))?;
         let manager = self.clone();
         tokio::spawn(async move {
             signals.next().await;

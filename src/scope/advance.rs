@@ -24,12 +24,13 @@ impl Nodes {
         let mut clipped = None;
         for id in self.subtree(top) {
             let node = &self[id];
-            let (mut plan, mut standing) = (node.order, node.own.clone());
+            let (mut plan, mut overrides) = (node.order, node.own.clone());
             if let Some(parent) = node.parent.map(|parent| &self[parent]) {
-                standing.rest = standing.rest.into_iter().chain(parent.standing.rest).min();
-                standing.hand_over = standing.hand_over.or(parent.standing.hand_over.clone());
+                overrides.base_stage =
+                    overrides.base_stage.into_iter().chain(parent.overrides.base_stage).min();
+                overrides.hand_over = overrides.hand_over.or(parent.overrides.hand_over.clone());
                 if let Some(above) = parent.plan {
-                    let policy = &node.link().policy;
+                    let policy = &node.shared().policy;
                     let spread = policy.timing().spread.unwrap_or_default();
                     let (inherited, is_clipped) = above.for_scope(policy.own, spread);
                     if is_clipped && node.plan.is_none() {
@@ -40,11 +41,12 @@ impl Nodes {
             }
 
             let node = &mut self[id];
-            if node.standing.hand_over != standing.hand_over {
-                node.scope.set_hand_over(standing.hand_over.as_ref());
+            if node.overrides.hand_over != overrides.hand_over {
+                *node.shared().origin.lock() =
+                    super::error::Origin::new(node.scope.policy(), overrides.hand_over.clone());
             }
-            let rest = standing.rest.unwrap_or(Stage::Running);
-            node.standing = standing;
+            let rest = overrides.base_stage.unwrap_or(Stage::Running);
+            node.overrides = overrides;
             if plan.is_none() {
                 node.pace = None;
                 if node.plan.is_some() {
@@ -54,7 +56,7 @@ impl Nodes {
                 self.set_stage(id, rest, now, effects);
             }
             if mem::replace(&mut self[id].plan, plan) != plan {
-                self[id].link().changed.fire(&mut effects.wakers);
+                self[id].shared().changed.fire(&mut effects.wakers);
             }
         }
         effects.logs.extend(clipped.map(|scope| Log::Clipped { scope }));
@@ -86,8 +88,9 @@ impl Nodes {
         }
         for (id, plan) in closing {
             if now >= plan.end_at {
-                budget -= self[id].scope.close(budget, reason(plan), &mut effects.wakers);
-            } else if let open @ 1.. = self[id].scope.tally().open {
+                budget -=
+                    self[id].shared().registry.close(budget, reason(plan), &mut effects.wakers);
+            } else if let open @ 1.. = self[id].shared().registry.tally().open {
                 paced.entry(self.pacer(id)).or_default().push((plan.end_at, open, id));
             }
         }
@@ -111,7 +114,7 @@ impl Nodes {
     /// The scope whose pace this one shares.
     fn pacer(&self, id: Id) -> Id {
         let sets_pace =
-            |&id: &Id| self[id].order.is_some() || self[id].link().policy.own.spread.is_some();
+            |&id: &Id| self[id].order.is_some() || self[id].shared().policy.own.spread.is_some();
         self.lineage(id).find(sets_pace).unwrap_or(id)
     }
 
@@ -128,7 +131,11 @@ impl Nodes {
         let mut closed = 0;
         for (.., id) in backlog {
             if closed < due {
-                closed += self[id].scope.close(due - closed, Reason::Closed, &mut effects.wakers);
+                closed += self[id].shared().registry.close(
+                    due - closed,
+                    Reason::Closed,
+                    &mut effects.wakers,
+                );
             }
         }
         pace.spend(closed);
@@ -149,7 +156,7 @@ impl Nodes {
         let Some(plan) = node.plan else { return };
         if (Stage::Draining..plan.last_stage()).contains(&node.stage)
             && node.unfinished_children == 0
-            && node.scope.tally().open == 0
+            && node.shared().registry.tally().open == 0
         {
             self.set_stage(id, plan.last_stage(), now, effects);
         }
@@ -163,7 +170,7 @@ impl Nodes {
         if old < Stage::Draining && stage >= Stage::Draining {
             self.start_counting(id);
         }
-        self[id].scope.set_door(match stage {
+        self[id].shared().registry.set_door(match stage {
             Stage::Running | Stage::Unready => Door::Open,
             Stage::Starting | Stage::Draining => Door::Shut,
             Stage::Closing | Stage::Drained | Stage::Stopped => Door::Sealed,
@@ -175,7 +182,7 @@ impl Nodes {
         node.finished_at = is_finished.then_some(now);
         if is_finished {
             // A latecomer may have got in between the count and the sealing of the door.
-            node.scope.close(usize::MAX, Reason::Closed, &mut effects.wakers);
+            node.shared().registry.close(usize::MAX, Reason::Closed, &mut effects.wakers);
             self.publish(id, now);
         }
         if let Some(parent) = self[id].parent {
@@ -184,9 +191,9 @@ impl Nodes {
         }
 
         let node = &self[id];
-        node.link().changed.fire(&mut effects.wakers);
+        node.shared().changed.fire(&mut effects.wakers);
         effects.logs.push(Log::Stage {
-            scope: node.link().policy.name.clone(),
+            scope: node.shared().policy.name.clone(),
             stage,
             open: self.total(id).open,
             leads: node.order.is_some() || node.parent.is_none(),

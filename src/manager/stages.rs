@@ -1,0 +1,58 @@
+//! A stream of a manager's stages.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_util::stream::{FusedStream, Stream};
+use tokio::time::Instant;
+
+use super::ShutdownManager;
+use crate::registry::Listener;
+use crate::schedule::plan::Stage;
+use crate::scope::Notice;
+
+/// The stream from [`ShutdownManager::stages`].
+///
+/// # Cancel safety
+///
+/// Taking its next item is cancel safe.
+#[derive(Debug)]
+#[must_use = "streams do nothing unless polled"]
+pub struct Stages {
+    manager: ShutdownManager,
+    changed: Listener,
+    /// The stage and the deadline last yielded.
+    told: Option<(Stage, Option<Instant>)>,
+}
+
+impl Stages {
+    pub(crate) fn new(manager: &ShutdownManager) -> Self {
+        Self { manager: manager.clone(), changed: manager.as_scope().changed(), told: None }
+    }
+}
+
+impl Stream for Stages {
+    type Item = Notice;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Notice>> {
+        while !self.is_terminated() {
+            if self.told.is_some() {
+                ready!(self.changed.poll_fired(cx));
+            }
+            self.changed.rearm();
+            let status = self.manager.as_scope().status();
+            let deadline = status.plan.filter(|_| status.stage < Stage::Closing);
+            let news = (status.stage, deadline.map(|plan| plan.close_at));
+            if self.told.replace(news) != Some(news) {
+                return Poll::Ready(Some(Notice::of(status)));
+            }
+        }
+        Poll::Ready(None)
+    }
+}
+
+impl FusedStream for Stages {
+    fn is_terminated(&self) -> bool {
+        matches!(self.told, Some((Stage::Stopped, _)))
+    }
+}

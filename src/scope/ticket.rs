@@ -1,0 +1,90 @@
+//! One stream's or permit's place in its scope.
+
+use std::task::{Context, Poll, Waker};
+
+use super::{Kind, Scope, ShutdownInProgress};
+use crate::registry::{Outcome, Reason, Slot, contain};
+
+/// Counts until it is dropped, so it is declared after whatever it accounts for.
+pub(crate) struct Ticket {
+    pub(super) slot: Slot,
+    kind: Kind,
+    outcome: Outcome,
+}
+
+impl Ticket {
+    #[inline]
+    pub(super) fn new(slot: Slot, kind: Kind) -> Self {
+        let outcome = match kind {
+            Kind::Stream => Outcome::Dropped,
+            // Being dropped is how a permit finishes.
+            Kind::Permit => Outcome::Finished,
+        };
+        Self { slot, kind, outcome }
+    }
+
+    #[inline]
+    pub(crate) fn scope(&self) -> &Scope {
+        self.slot.owner().downcast_ref().expect("`try_admit` makes a scope the owner")
+    }
+
+    /// Sets how the ticket is counted if it ends while still open.
+    #[inline]
+    pub(crate) fn set_outcome(&mut self, outcome: Outcome) {
+        self.outcome = outcome;
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.slot.is_closed()
+    }
+
+    /// Arranges for a close to wake this task. The caller must have just seen the ticket open: a
+    /// task that is parked here already gets `Pending` without a second look.
+    #[inline]
+    pub(crate) fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.slot.poll_closed(cx)
+    }
+
+    /// Replaces the waker that a close wakes, unless the ticket is closed already.
+    pub(crate) fn park(&self, waker: Waker) -> Poll<()> {
+        self.slot.park(waker)
+    }
+
+    /// The error for a ticket that has been seen closed.
+    pub(crate) fn error(&self) -> ShutdownInProgress {
+        self.scope().error(self.slot.reason().unwrap_or(Reason::Closed))
+    }
+
+    /// Closes this ticket alone, as a shutdown would, unless it has ended.
+    #[allow(dead_code, reason = "for the features")]
+    pub(crate) fn close(&self, reason: Reason) {
+        if let (_, Some(waker)) = self.leave(Outcome::Closed(reason), false) {
+            contain(|| waker.wake());
+        }
+    }
+
+    /// Stops being open but stays held. From here on, nothing can close it.
+    pub(crate) fn end(&self) -> Outcome {
+        self.leave(self.outcome, false).0
+    }
+
+    #[inline]
+    fn leave(&self, outcome: Outcome, release: bool) -> (Outcome, Option<Waker>) {
+        let (outcome, waker, emptied) = self.slot.leave(outcome, release);
+        if emptied {
+            self.scope().emptied();
+        }
+        (outcome, waker)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let (outcome, _) = self.leave(self.outcome, true);
+        if self.kind == Kind::Stream {
+            let scope = self.scope();
+            scope.shared.meters.released(&scope.policy().name, outcome);
+        }
+    }
+}
