@@ -36,7 +36,8 @@
 //! |---|---|
 //! | `axum` | `axum::serve`, SSE and WebSocket helpers and probe routes, for axum 0.8 |
 //! | `tonic` | `tonic::serve`, the conversion to `Status` and gRPC health, for tonic 0.14 |
-//! | `http` | the layer and the connection wrapper that those two are made of, for any hyper server |
+//! | `hyper` | `hyper::serve`, for any tower service with no framework; part of `axum` |
+//! | `http` | the layer and the connection wrapper alone, for a serve call of your own |
 //! | `tower` | `query`: a layer for services that return streams |
 //! | `lifecycle` | ordered start and stop hooks, and probes; part of `axum` and `tonic` |
 //! | `signal` | `shutdown_on_signal`; part of `lifecycle` |
@@ -73,6 +74,8 @@ pub mod http;
 
 #[cfg(feature = "axum")]
 pub mod axum;
+#[cfg(feature = "hyper")]
+pub mod hyper;
 #[cfg(feature = "tonic")]
 pub mod tonic;
 

@@ -17,7 +17,7 @@ impl Admit for Permit {}
 pub(super) trait Enter {
     fn stream(&self, site: Site) -> Result<Ticket, ShutdownInProgress>;
 
-    fn tracked_in(&self) -> &Scope;
+    fn tracked_in(&self) -> Scope;
 }
 
 impl Enter for ShutdownManager {
@@ -25,8 +25,8 @@ impl Enter for ShutdownManager {
         self.enter(Kind::Stream, site)
     }
 
-    fn tracked_in(&self) -> &Scope {
-        self.as_scope()
+    fn tracked_in(&self) -> Scope {
+        self.as_scope().clone()
     }
 }
 
@@ -35,7 +35,7 @@ impl Enter for Permit {
         self.child(Kind::Stream, site)
     }
 
-    fn tracked_in(&self) -> &Scope {
-        self.scope()
+    fn tracked_in(&self) -> Scope {
+        self.ticket().scope().clone()
     }
 }

@@ -1,6 +1,6 @@
 //! For axum 0.8: a server that stops on time, and helpers for its handlers.
 //!
-//! [`serve`] is all that server-sent events need. A WebSocket handler also needs [`websocket`].
+//! [`serve`] is all that server-sent events and HTTP/1.1 WebSockets need.
 
 mod admit;
 mod probes;

@@ -1,30 +1,34 @@
 //! axum's server on the timeline.
 
+use std::any::Any;
 use std::fmt::Debug;
-use std::future::pending;
 use std::io;
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{ConnectInfo, Request};
 use axum::response::Response;
-use axum::serve::{IncomingStream, Listener};
-use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, future};
-use tokio::io::{AsyncRead, AsyncWrite};
+use axum::serve::Listener;
+use futures_util::stream;
 use tower::ServiceExt;
-use tower_layer::Layer;
+use tower_service::Service;
 
-use crate::http::{Connection, Connections, Incoming, Serve, ShutdownLayer};
+use crate::BoxError;
+use crate::http::{Connection, Incoming, Serve, ShutdownLayer, server};
 
 /// Serves `app` until the manager has shut down and the last bytes have left, whatever the clients
 /// do, and returns the report.
+///
+/// `app` is a [`Router`], or any other tower service, such as a router inside a layer that must run
+/// before routing.
 ///
 /// `streams` is a `&ShutdownManager`, or a [`ShutdownLayer`] with settings of its own; the layer says
 /// what each kind of response gets. Several servers can share a manager. Any listener that axum
 /// takes will do, and handlers can extract the peer's address as [`ConnectInfo`], with no call to
 /// `into_make_service_with_connect_info`. A `Connected` type of your own needs
 /// [your own serve call](crate::http).
+///
+/// A client has 30 seconds to send the head of an HTTP/1 request.
 ///
 /// ```no_run
 /// # use std::time::Duration;
@@ -36,31 +40,31 @@ use crate::http::{Connection, Connections, Incoming, Serve, ShutdownLayer};
 /// # Ok(()) }
 /// ```
 #[track_caller]
-pub fn serve<L>(listener: L, app: Router, streams: impl Into<ShutdownLayer>) -> Serve
+pub fn serve<L>(
+    listener: L,
+    mut app: impl Service<
+        Request,
+        Response = Response<impl HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static>,
+        Error: Into<BoxError>,
+        Future: Send,
+    > + Clone
+    + Send
+    + 'static,
+    streams: impl Into<ShutdownLayer>,
+) -> Serve
 where
     L: Listener<Addr: Clone + Debug + Sync>,
 {
-    let layer = streams.into();
-    let connections = Connections::new(&layer.manager);
-    let incoming = stream::unfold(connections.listener(listener), |mut listener| async {
-        Some((listener.accept().await, listener))
-    });
     // `with_state` builds the routes once, which would otherwise be done for each request.
-    let app = layer.layer(app.with_state(()));
-    Serve::new(&layer.manager, connections, incoming, move |feed, retired| {
-        let app = app.clone();
-        let per_connection =
-            tower::service_fn(move |stream: IncomingStream<'_, Feed<_, L::Addr>>| {
-                let peer = ConnectInfo(stream.remote_addr().clone());
-                let with_peer = move |mut request: Request| {
-                    request.extensions_mut().insert(peer.clone());
-                    request
-                };
-                let boxed = |response: Response<_>| response.map(Body::new);
-                future::ok(app.clone().map_request(with_peer).map_response(boxed))
-            });
-        axum::serve(Feed(feed), per_connection).with_graceful_shutdown(retired).into_future()
-    })
+    if let Some(router) = (&mut app as &mut dyn Any).downcast_mut::<Router>() {
+        *router = std::mem::take(router).with_state(());
+    }
+    let incoming = stream::unfold(listener, |mut listener| async {
+        let (io, peer) = listener.accept().await;
+        Some(((io, Some(ConnectInfo(peer))), listener))
+    });
+    let app = app.map_request(|request: Request<_>| request.map(Body::new));
+    server::hyper::serve(incoming, app, streams.into())
 }
 
 impl<L: Listener> Listener for Incoming<L> {
@@ -74,26 +78,5 @@ impl<L: Listener> Listener for Incoming<L> {
 
     fn local_addr(&self) -> io::Result<Self::Addr> {
         self.listener.local_addr()
-    }
-}
-
-struct Feed<Io, Addr>(BoxStream<'static, (Io, Addr)>);
-
-impl<Io, Addr> Listener for Feed<Io, Addr>
-where
-    Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    Addr: Send + 'static,
-{
-    type Io = Io;
-    type Addr = Addr;
-
-    async fn accept(&mut self) -> (Io, Addr) {
-        let Some(connection) = self.0.next().await else { return pending().await };
-        connection
-    }
-
-    /// Only the caller of `axum::serve` could ask, and that is this module.
-    fn local_addr(&self) -> io::Result<Addr> {
-        Err(io::ErrorKind::Unsupported.into())
     }
 }

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{Stream, StreamExt};
 
 use super::Admit;
-use crate::http::future::track_events;
+use crate::http::layer::track_by_hand;
 use crate::scope::BoxError;
 
 /// Turns a stream of events into a response that ends with a `shutdown` event, and then cleanly.
@@ -17,7 +17,8 @@ use crate::scope::BoxError;
 /// Under [`serve`](super::serve) a plain [`Sse`] ends the same way, so use this for a stream that
 /// belongs to another scope, or without `serve`. An error of the stream that is, wraps or was caused
 /// by a [`ShutdownInProgress`](crate::ShutdownInProgress) gives the same ending. The response sends
-/// axum's default keep-alive comments.
+/// axum's default keep-alive comments. Under a layer, the request's method and the layer's
+/// [`ending`](crate::http::ShutdownLayer::ending) choose the ending, as for any event stream.
 ///
 /// ```
 /// use axum::extract::State;
@@ -34,9 +35,10 @@ pub fn sse<S>(streams: &impl Admit, events: S) -> Response
 where
     S: Stream<Item: SseItem> + Send + 'static,
 {
-    let admission = streams.stream(Location::caller());
+    let site = Location::caller();
+    let admission = streams.stream(site);
     let events = Sse::new(events.map(sealed::Sealed::into_result)).keep_alive(KeepAlive::default());
-    track_events(events.into_response(), admission, None).map(Body::new)
+    track_by_hand(events.into_response(), &streams.tracked_in(), admission, site).map(Body::new)
 }
 
 /// What [`sse`] can send: an [`Event`], or a `Result` of one.

@@ -1,6 +1,6 @@
 //! The parts of a server that stops on time, for any tower service on hyper.
 //!
-//! `axum::serve` and `tonic::serve` put these together. To keep your own serve call, use all three:
+//! `axum::serve`, `hyper::serve` and `tonic::serve` put these together. To keep your own serve call, use all three:
 //!
 //! 1. [`ShutdownLayer`] tracks responses, and ends or refuses streams in their own protocol.
 //! 2. [`Connections`] wraps the listener, so that a client that stops reading can be cut.
@@ -20,28 +20,22 @@
 //! # }
 //! ```
 //!
-//! One thing is lost that way: HTTP/2 clients get their GOAWAY when the shutdown ends, and not when
-//! draining begins. For `ConnectInfo<SocketAddr>`, axum needs `tap_io` on the wrapped listener.
+//! The framework then owns the connections, so `serve`'s care for them is lost: GOAWAY comes when the
+//! shutdown ends, keep-alive connections are closed without a moment for one more request, a
+//! WebSocket needs its wrapper, and a call's request stream is not ended. For
+//! `ConnectInfo<SocketAddr>`, axum needs `tap_io` on the wrapped listener.
 
-mod body;
-mod connections;
+// Each imports only from those above it.
 pub(crate) mod details;
-pub(crate) mod future;
-pub(crate) mod grpc;
-mod headers;
-mod io;
-mod layer;
-#[cfg(any(feature = "axum", feature = "tonic"))]
-pub(crate) mod serve;
-pub(crate) mod service;
-mod sse;
-mod streaming;
 
-pub use self::body::ShutdownBody;
-pub use self::connections::{Connections, Incoming};
-pub use self::future::ResponseFuture;
-pub use self::io::Connection;
-pub use self::layer::{ShutdownLayer, Verdict};
-#[cfg(any(feature = "axum", feature = "tonic"))]
-pub use self::serve::Serve;
-pub use self::service::ShutdownService;
+pub(crate) mod format;
+
+pub(crate) mod layer;
+
+pub(crate) mod server;
+
+pub use self::format::BodyEnding;
+pub use self::layer::{ResponseFuture, ShutdownBody, ShutdownLayer, ShutdownService, Verdict};
+#[cfg(any(feature = "hyper", feature = "tonic"))]
+pub use self::server::Serve;
+pub use self::server::{Connection, Connections, Incoming};

@@ -10,6 +10,8 @@ pub(crate) struct Ticket {
     pub(super) slot: Slot,
     kind: Kind,
     outcome: Outcome,
+    /// For the stream that holds it, which has no spare byte of its own.
+    pub(crate) was_polled: bool,
 }
 
 impl Ticket {
@@ -20,7 +22,7 @@ impl Ticket {
             // Being dropped is how a permit finishes.
             Kind::Permit => Outcome::Finished,
         };
-        Self { slot, kind, outcome }
+        Self { slot, kind, outcome, was_polled: false }
     }
 
     #[inline]

@@ -12,6 +12,9 @@ pub trait Ending<T>: sealed::Sealed {
     type Item;
 
     #[doc(hidden)]
+    const REPLACES_THE_ERROR: bool = false;
+
+    #[doc(hidden)]
     fn pass(item: T) -> Self::Item;
 
     #[doc(hidden)]
@@ -69,6 +72,8 @@ pub struct LastItem<F>(pub(crate) Option<F>);
 impl<T, F: FnOnce(ShutdownInProgress) -> T> Ending<T> for LastItem<F> {
     type Item = T;
 
+    const REPLACES_THE_ERROR: bool = true;
+
     #[inline]
     fn pass(item: T) -> T {
         item
@@ -92,6 +97,8 @@ pub struct Quiet;
 
 impl<T> Ending<T> for Quiet {
     type Item = T;
+
+    const REPLACES_THE_ERROR: bool = true;
 
     #[inline]
     fn pass(item: T) -> T {

@@ -2,10 +2,14 @@
 
 mod activation;
 pub mod ending;
+#[cfg(feature = "http")]
+pub(crate) mod loan;
+pub(crate) mod nested;
 mod opening;
 mod passivation;
 mod permit;
 mod revocable;
+mod shared;
 mod tracked;
 
 pub use self::activation::Activation;
@@ -14,4 +18,6 @@ pub(crate) use self::opening::Opening;
 pub use self::passivation::Ended;
 pub use self::permit::Permit;
 pub use self::revocable::Revocable;
+#[cfg(feature = "http")]
+pub(crate) use self::shared::SharedTicket;
 pub use self::tracked::Tracked;

@@ -1,17 +1,19 @@
 //! Admission for work that is not a stream.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
-use std::sync::{Arc, OnceLock};
-use std::task::Waker;
+use std::pin::pin;
+use std::sync::Arc;
 
 use futures_util::Stream;
 use futures_util::future::{self, Either};
 
-use crate::registry::{Event, Site};
-use crate::scope::{Entrance, Kind, Notice, ShutdownInProgress, Ticket};
+use crate::registry::Site;
+use crate::scope::{Kind, Notice, ShutdownInProgress, Ticket};
 use crate::stream::Tracked;
 use crate::stream::ending::{Convert, Wrap};
+use crate::stream::shared::SharedTicket;
 
 /// Keeps a drain waiting, as an open stream does, until it is dropped or closed.
 ///
@@ -31,36 +33,35 @@ use crate::stream::ending::{Convert, Wrap};
 /// ```
 #[derive(Clone)]
 #[must_use = "the work stops counting when its permit is dropped"]
-pub struct Permit(Arc<Shared>);
+pub struct Permit(Source);
 
-struct Shared {
-    ticket: Ticket,
-    /// A slot has room for one waker, and clones may have many waiters.
-    closing: OnceLock<Arc<Event>>,
+#[derive(Clone)]
+enum Source {
+    Own(Arc<SharedTicket>),
+    #[cfg(feature = "http")]
+    Lent(super::loan::Borrowed),
 }
 
 impl Permit {
     pub(crate) fn new(ticket: Ticket) -> Self {
-        Self(Arc::new(Shared { ticket, closing: OnceLock::new() }))
+        Self(Source::Own(SharedTicket::new(ticket)))
     }
 
-    pub(crate) fn child(&self, kind: Kind, site: Site) -> Result<Ticket, ShutdownInProgress> {
-        let ticket = &self.0.ticket;
-        ticket.scope().enter(Entrance::ChildOf(ticket), kind, site)
-    }
-
-    /// Gives back a permit uncounted, since a stream or a refusal is counted in its
-    /// place. If someone has kept a clone, the permit stands for that work and does count.
     #[cfg(feature = "http")]
-    pub(crate) fn retire(self) {
-        if let Some(mut shared) = Arc::into_inner(self.0) {
-            shared.ticket.set_outcome(crate::registry::Outcome::Superseded);
+    pub(super) fn lent(borrowed: super::loan::Borrowed) -> Self {
+        Self(Source::Lent(borrowed))
+    }
+
+    pub(crate) fn ticket(&self) -> Cow<'_, Arc<SharedTicket>> {
+        match &self.0 {
+            Source::Own(ticket) => Cow::Borrowed(ticket),
+            #[cfg(feature = "http")]
+            Source::Lent(borrowed) => Cow::Owned(borrowed.ticket()),
         }
     }
 
-    #[cfg(feature = "axum")]
-    pub(crate) fn scope(&self) -> &crate::scope::Scope {
-        self.0.ticket.scope()
+    pub(crate) fn child(&self, kind: Kind, site: Site) -> Result<Ticket, ShutdownInProgress> {
+        self.ticket().child(kind, site)
     }
 
     /// Like [`ShutdownManager::track`](crate::ShutdownManager::track), but admitted even while
@@ -93,7 +94,7 @@ impl Permit {
 
     /// Whether the work should stop now.
     pub fn is_closed(&self) -> bool {
-        self.0.ticket.is_closed()
+        self.ticket().is_closed()
     }
 
     /// Waits until the work should stop. A resume does not reopen a closed permit.
@@ -102,13 +103,7 @@ impl Permit {
     ///
     /// Cancel safe.
     pub async fn closed(&self) -> ShutdownInProgress {
-        let Shared { ticket, closing } = &*self.0;
-        let closing = closing.get_or_init(Arc::default);
-        let listener = closing.listen();
-        if ticket.park(Waker::from(closing.clone())).is_pending() {
-            listener.await;
-        }
-        ticket.error()
+        self.ticket().closed().await
     }
 
     /// Waits until draining has begun, or this permit is closed, and says how long is left.
@@ -117,8 +112,8 @@ impl Permit {
     ///
     /// Cancel safe.
     pub async fn draining(&self) -> Notice {
-        let draining = std::pin::pin!(self.0.ticket.scope().draining());
-        match future::select(draining, std::pin::pin!(self.closed())).await {
+        let ticket = self.ticket();
+        match future::select(pin!(ticket.scope().draining()), pin!(ticket.closed())).await {
             Either::Left((notice, _)) => notice,
             Either::Right(_) => Notice::CLOSING,
         }
@@ -128,7 +123,7 @@ impl Permit {
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Permit")
-            .field("scope", &self.0.ticket.scope().policy().name)
+            .field("scope", &self.ticket().scope().policy().name)
             .field("closed", &self.is_closed())
             .finish()
     }

@@ -7,9 +7,9 @@ use std::task::{Context, Poll};
 use futures_util::stream::{FusedStream, Stream};
 use pin_project::pin_project;
 
-use crate::registry::Outcome;
 use crate::scope::{ShutdownInProgress, Ticket};
 use crate::stream::ending::{Ending, LastItem, Quiet, Wrap};
+use crate::stream::nested::{self, Hold};
 
 /// A stream that its [manager](crate::ShutdownManager::track) can close.
 ///
@@ -38,7 +38,7 @@ enum State<S> {
     Open {
         #[pin]
         source: S,
-        ticket: Ticket,
+        hold: Hold,
     },
     Refused(ShutdownInProgress),
     Done,
@@ -48,7 +48,7 @@ impl<S, E> Tracked<S, E> {
     #[inline]
     pub(crate) fn new(source: S, admission: Result<Ticket, ShutdownInProgress>, ending: E) -> Self {
         let state = match admission {
-            Ok(ticket) => State::Open { source, ticket },
+            Ok(ticket) => State::Open { source, hold: Hold::Own(ticket) },
             Err(error) => State::Refused(error),
         };
         Self { state, ending }
@@ -70,12 +70,14 @@ impl<S, E> Tracked<S, E> {
         S: Stream,
         F: FnOnce(ShutdownInProgress) -> S::Item,
     {
+        nested::note_chosen_ending();
         Tracked { state: self.state, ending: LastItem(Some(last_item)) }
     }
 
     /// Ends with nothing, so the consumer cannot tell a cut from a complete stream. The items are
     /// the source's, not wrapped in `Ok`.
     pub fn end_quietly(self) -> Tracked<S, Quiet> {
+        nested::note_chosen_ending();
         Tracked { state: self.state, ending: Quiet }
     }
 }
@@ -84,7 +86,7 @@ impl<S> State<S> {
     #[cold]
     fn close(mut self: Pin<&mut Self>) -> Option<ShutdownInProgress> {
         let error = match &*self {
-            Self::Open { ticket, .. } => ticket.error(),
+            Self::Open { hold, .. } => hold.ticket().error(),
             Self::Refused(error) => error.clone(),
             Self::Done => return None,
         };
@@ -99,17 +101,17 @@ impl<S: Stream, E: Ending<S::Item>> Stream for Tracked<S, E> {
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let mut this = self.project();
-        if let Projected::Open { source, ticket } = this.state.as_mut().project()
-            && !ticket.is_closed()
+        if let Projected::Open { source, hold } = this.state.as_mut().project()
+            && hold.may_poll(E::REPLACES_THE_ERROR)
         {
             match source.poll_next(cx) {
                 Poll::Ready(Some(item)) => return Poll::Ready(Some(E::pass(item))),
                 Poll::Ready(None) => {
-                    ticket.set_outcome(Outcome::Finished);
+                    hold.finish();
                     this.state.set(State::Done);
                     return Poll::Ready(None);
                 }
-                Poll::Pending if ticket.poll_closed(cx).is_pending() => return Poll::Pending,
+                Poll::Pending if hold.poll_closed(cx).is_pending() => return Poll::Pending,
                 Poll::Pending => {}
             }
         }
@@ -137,7 +139,7 @@ impl<S: Stream, E: Ending<S::Item>> FusedStream for Tracked<S, E> {
 impl<S, E> fmt::Debug for Tracked<S, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = match &self.state {
-            State::Open { ticket, .. } if ticket.is_closed() => "closed",
+            State::Open { hold, .. } if hold.ticket().is_closed() => "closed",
             State::Open { .. } => "open",
             State::Refused(_) => "refused",
             State::Done => "done",

@@ -1,21 +1,22 @@
 //! tonic's server on the timeline.
 
-use std::io;
+use std::convert::Infallible;
 
 use bytes::Bytes;
-use futures_util::{Stream, TryFutureExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt};
 use http::{Request, Response};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::{Connected, TcpIncoming};
-use tower_layer::Layer;
+use tonic::transport::server::Connected;
+use tower_layer::{Layer, layer_fn};
 use tower_service::Service;
 
+use crate::BoxError;
+use crate::http::server::generations::{self, Accepting, Generation};
+use crate::http::server::listener::{self, Accept};
+use crate::http::server::service::ServerService;
 use crate::http::{Connection, Connections, Serve, ShutdownLayer};
-use crate::scope::BoxError;
 
 /// Serves `routes` until the manager has shut down and the last statuses have left, whatever the
 /// clients do, and returns the report.
@@ -26,6 +27,10 @@ use crate::scope::BoxError;
 /// `server` brings its settings, TLS and layers, which sit outside ours. `streams` is a
 /// `&ShutdownManager`, or a [`ShutdownLayer`] with settings of its own; the layer says what each kind
 /// of call gets. Several servers can share a manager.
+///
+/// In a shutdown the listener closes when draining begins, so that clients go to another backend.
+/// It stays open through a reversible drain, and if the layer has a
+/// [predicate](ShutdownLayer::while_draining).
 ///
 /// ```no_run
 /// # use std::time::Duration;
@@ -52,75 +57,47 @@ where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     Kind: 'static,
 {
-    let layer = streams.into();
-    let manager = layer.manager.clone();
-    let connections = Connections::new(&manager);
-    let incoming = connections.listener(listener.into_incoming());
-    let routes = Routes::from(routes.into_axum_router().layer(layer)).prepare();
-    Serve::new(&manager, connections, incoming, move |feed, retired| {
-        let server = server.clone().serve_with_incoming_shutdown(routes.clone(), feed, retired);
-        server.map_err(io::Error::other)
-    })
+    let layer = streams.into().served();
+    let connections = Connections::new(layer.manager());
+    let accepted = connections.clone();
+    let accepting = Accepting {
+        // gRPC clients fail over from a closed port, and not from one that refuses their calls.
+        closes_early: !layer.has_predicate(),
+        may_shake_hands: may_shake_hands(&listener),
+    };
+    let incoming = listener::retrying(listener.into_incoming()).map(move |io| accepted.wrap(io));
+    let router = routes.into_axum_router();
+    let run = move |Generation { incoming, signal, activity }| {
+        let layer = layer.clone();
+        let around = layer_fn(move |route| ServerService {
+            inner: layer.layer(route),
+            activity: activity.clone(),
+        });
+        let routes = Routes::from(router.clone().layer(around)).prepare();
+        let incoming = incoming.map(Ok::<_, Infallible>);
+        server.clone().serve_with_incoming_shutdown(routes, incoming, signal).map(|result| {
+            let _ = result.inspect_err(|error| tracing::error!(%error, "tonic's server failed"));
+        })
+    };
+    Serve::new(connections.clone(), incoming, accepting, generations::serve(connections, run))
 }
 
-/// What [`serve`] listens on: a [`TcpListener`], a `UnixListener`, or any stream of connections that
+fn may_shake_hands<L: Listener<Kind>, Kind>(_: &L) -> bool {
+    listener::may_shake_hands::<L::Io>()
+}
+
+/// What [`serve`] listens on: a [`TcpListener`](tokio::net::TcpListener), a `UnixListener`, or any stream of connections that
 /// tonic takes. `Kind` is inferred.
 ///
 /// Connections from a `TcpListener` have nodelay set, as is tonic's default. tonic applies a
-/// `Server`'s own TCP settings only to sockets that it binds, so for others pass a [`TcpIncoming`].
+/// `Server`'s own TCP settings only to sockets that it binds, so for others pass a
+/// [`TcpIncoming`](tonic::transport::server::TcpIncoming).
 #[diagnostic::on_unimplemented(
     note = "pass a `tokio::net::TcpListener`, a `UnixListener`, or a stream of connections"
 )]
-pub trait Listener<Kind>: sealed::Sealed<Kind> {}
+pub trait Listener<Kind>: Accept<Kind, Io: Connected> {}
 
-impl<L: sealed::Sealed<Kind>, Kind> Listener<Kind> for L {}
-
-mod sealed {
-    use super::*;
-
-    pub trait Sealed<Kind>: 'static {
-        type Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static;
-
-        fn into_incoming(self) -> impl Stream<Item = Result<Self::Io, BoxError>> + Send + 'static;
-    }
-
-    // Coherence cannot tell that a socket will never be a stream, so each has a kind.
-    #[derive(Debug)]
-    pub enum Socket {}
-    #[derive(Debug)]
-    pub enum Streamed {}
-
-    impl Sealed<Socket> for TcpListener {
-        type Io = TcpStream;
-
-        fn into_incoming(self) -> impl Stream<Item = Result<Self::Io, BoxError>> + Send + 'static {
-            TcpIncoming::from(self).with_nodelay(Some(true)).err_into()
-        }
-    }
-
-    #[cfg(unix)]
-    impl Sealed<Socket> for tokio::net::UnixListener {
-        type Io = tokio::net::UnixStream;
-
-        fn into_incoming(self) -> impl Stream<Item = Result<Self::Io, BoxError>> + Send + 'static {
-            let accept = move |cx: &mut std::task::Context<'_>| self.poll_accept(cx).map(Some);
-            futures_util::stream::poll_fn(accept).map_ok(|(io, _)| io).err_into()
-        }
-    }
-
-    impl<S, Io, E> Sealed<Streamed> for S
-    where
-        S: Stream<Item = Result<Io, E>> + Send + 'static,
-        Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
-        E: Into<BoxError> + 'static,
-    {
-        type Io = Io;
-
-        fn into_incoming(self) -> impl Stream<Item = Result<Io, BoxError>> + Send + 'static {
-            self.err_into()
-        }
-    }
-}
+impl<L: Accept<Kind, Io: Connected>, Kind> Listener<Kind> for L {}
 
 impl<T: Connected> Connected for Connection<T> {
     type ConnectInfo = T::ConnectInfo;

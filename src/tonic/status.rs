@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
-use crate::http::{details, grpc};
+use crate::http::details;
+use crate::http::format::grpc;
 use crate::scope::{BoxError, ShutdownInProgress};
 
 /// UNAVAILABLE, with the retry hint in `grpc-retry-pushback-ms`. The rest of the error is in

@@ -3,7 +3,9 @@
 use std::convert::Infallible;
 use std::task::{Context, Poll, Waker};
 
+use bytes::Bytes;
 use http::{Request, Response, StatusCode, Version};
+use http_body_util::Full;
 use stream_shutdown::http::{ShutdownLayer, Verdict};
 use stream_shutdown::{Permit, ShutdownManager};
 use tower::{Layer, Service, ServiceExt, service_fn};
@@ -45,7 +47,7 @@ fn event_source() -> Request<()> {
 #[tokio::test(start_paused = true)]
 async fn an_event_stream_keeps_its_headers_and_gets_the_event_alone() {
     let (streams, _permit) = draining();
-    for request in [event_source(), get(), request("POST", "/", &[("accept", "*/*")])] {
+    for request in [event_source(), get()] {
         let (reader, _) = ask(&streams, request, SSE);
         assert_eq!(reader.head.status, StatusCode::OK);
         assert_eq!(reader.header("access-control-allow-origin"), Some("*"));
@@ -53,7 +55,7 @@ async fn an_event_stream_keeps_its_headers_and_gets_the_event_alone() {
         assert_eq!((event.json()["reason"].as_str(), event.retry), (Some("refused"), Some(2500)));
         assert!(reader.ended);
     }
-    assert_eq!(counts(&streams), [0, 0, 0, 3, 1]);
+    assert_eq!(counts(&streams), [0, 0, 0, 2, 1]);
 }
 
 #[test]
@@ -69,33 +71,120 @@ fn a_refusal_is_plain_even_if_the_stream_was_to_be_compressed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_post_for_events_gets_503_before_its_handler() {
+async fn a_post_for_nothing_but_events_gets_503_before_its_handler() {
     let (streams, _permit) = draining();
     let accepts: [&[_]; 3] = [
         &[("accept", SSE)],
-        &[("accept", "application/json, Text/Event-Stream;q=0.9")],
-        &[("accept", "application/json"), ("accept", SSE)],
+        &[("accept", "Text/Event-Stream;q=0.9,")],
+        &[("accept", "application/json; Q=0.0"), ("accept", SSE)],
     ];
     for headers in accepts {
         let (reader, ran) = ask(&streams, request("POST", "/", headers), SSE);
         assert_eq!((reader.head.status.as_u16(), ran), (503, false));
         assert_eq!(reader.header("retry-after"), Some("3"));
         assert_eq!(reader.header("shutdown-reason"), Some("refused"));
-        assert!(reader.ended && reader.data.is_empty());
+        assert_eq!(reader.header("content-type"), Some("text/plain; charset=utf-8"));
+        let cause = "draining: shutdown in progress: refused in scope \"root\"; retry in 2.5s\n";
+        assert_eq!((reader.text(), reader.ended), (cause, true));
     }
     assert_eq!(counts(&streams), [0, 0, 0, 3, 1]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_grpc_call_gets_trailers_only_before_its_handler() {
-    let (streams, _permit) = draining();
-    let (reader, ran) = ask(&streams, call("/shop.Orders/Watch"), GRPC);
+async fn a_post_that_also_takes_json_is_served_and_its_stream_closed_with_the_rest() {
+    let accepts: [&[_]; 5] = [
+        &[],
+        &[("accept", "*/*")],
+        &[("accept", "application/json")],
+        &[("accept", "application/json, text/event-stream")],
+        &[("accept", "application/json;q=0.001"), ("accept", SSE)],
+    ];
+    for headers in accepts {
+        let (streams, _permit) = draining();
+        let post = || request("POST", "/", headers);
+        let (whole, mut finishes) = open_for(&streams, post(), SSE);
+        let (_endless, mut closed) = open_for(&streams, post(), SSE);
+        whole.send("data: the answer\n\n");
+        drop(whole);
+        assert!(finishes.read().ended && finishes.error.is_none());
+        assert_eq!(finishes.text(), "data: the answer\n\n");
+
+        streams.closed().await;
+        assert!(closed.read().read().error.is_some());
+        let (late, ran) = ask(&streams, post(), SSE);
+        assert_eq!((late.head.status.as_u16(), ran), (503, true));
+        assert_eq!(late.header("access-control-allow-origin"), Some("*"));
+        assert_eq!(counts(&streams), [1, 0, 2, 1, 1]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_is_logged_without_its_query() {
+    let ((streams, _permit), logs) = (draining(), crate::logs::Logs::capture());
+    ask(&streams, request("POST", "/chat?key=secret", &[("accept", SSE)]), SSE);
+    ask(&streams, request("GET", "/feed", &[]), SSE);
+    ask(&streams, get(), "text/html");
+    let line =
+        |path| format!(r#"DEBUG refused a request scope="root" stage=draining path="{path}""#);
+    assert_eq!(logs.take("DEBUG"), ["/chat", "/feed"].map(line));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grpc_method_that_has_streamed_gets_trailers_only_before_its_handler() {
+    let streams = manager(GRACE);
+    let layer = ShutdownLayer::new(&streams);
+    let (_writer, mut open) = open_for(layer.clone(), call("/shop.Orders/Watch"), GRPC);
+    open.read();
+    let (reply, mut unary) = open_for(layer.clone(), call("/shop.Orders/Get"), GRPC);
+    reply.send(message(b"one"));
+    reply.send_ok_status();
+    unary.read();
+    streams.shutdown();
+
+    assert!(ask(layer.clone(), call("/shop.Orders/Get"), GRPC).1);
+    let (reader, ran) = ask(layer, call("/shop.Orders/Watch"), GRPC);
     assert_eq!((reader.head.status.as_u16(), ran), (200, false));
     assert_eq!(reader.header("content-type"), Some(GRPC));
     assert_eq!(reader.header("grpc-status"), Some("14"));
     assert_eq!(reader.header("grpc-retry-pushback-ms"), Some("2500"));
     // Otherwise hyper would not end the stream with the headers.
     assert!(reader.body.is_end_stream() && reader.body.size_hint().exact() == Some(0));
+}
+
+#[test]
+fn only_so_many_methods_are_remembered() {
+    let streams = immediate();
+    let layer = ShutdownLayer::new(&streams);
+    let long = format!("/{}", "x".repeat(512));
+    for path in [long.clone()].into_iter().chain((0..=1024).map(|number| format!("/{number}"))) {
+        open_for(layer.clone(), call(&path), GRPC).1.read();
+    }
+    streams.drain();
+    let runs = |path| ask(layer.clone(), call(path), GRPC).1;
+    assert_eq!([runs("/1023"), runs("/1024"), runs(&long)], [false, true, true]);
+}
+
+#[test]
+fn once_closing_has_begun_a_reply_goes_out_and_a_stream_gets_trailers_only() {
+    let streams = immediate();
+    streams.drain();
+    for (messages, has_status, expected) in
+        [(1, true, None), (0, false, Some("14")), (2, true, Some("14"))]
+    {
+        let (writer, response) = source(GRPC);
+        (0..messages).for_each(|_| writer.send(message(b"one")));
+        if has_status {
+            writer.send_ok_status();
+        }
+        let mut reader = Reader::new(through(&streams, call("/shop.Orders/New"), response));
+        assert_eq!(reader.read().header("grpc-status"), expected);
+        if expected.is_none() {
+            assert_eq!(
+                (&reader.data, reader.trailer("grpc-status")),
+                (&message(b"one"), Some("0"))
+            );
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -155,13 +244,21 @@ fn a_predicate_is_not_asked_while_admission_is_open() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_http1_loses_keep_alive_and_not_for_an_upgrade() {
-    let (streams, _permit) = draining();
-    assert_eq!(ask(&streams, get(), "text/html").0.header("connection"), Some("close"));
+async fn only_http1_of_known_length_loses_keep_alive_and_not_for_an_upgrade() {
+    let streams = ShutdownManager::builder().readiness_delay(GRACE).build();
+    let page = |request| through(&streams, request, Response::new(Full::<Bytes>::from("page")));
+    assert!(!page(get()).headers().contains_key("connection"));
+    streams.shutdown();
+    assert_eq!(page(get()).headers()["connection"], "close");
+    let (_writer, mut sized) = source("text/html");
+    sized.headers_mut().insert("content-length", 4.into());
+    assert_eq!(through(&streams, get(), sized).headers()["connection"], "close");
+    assert_eq!(ask(&streams, get(), "text/html").0.header("connection"), None);
+    assert_eq!(ask(&streams, get(), SSE).0.header("connection"), None);
 
     let mut http2 = get();
     *http2.version_mut() = Version::HTTP_2;
-    assert_eq!(ask(&streams, http2, "text/html").0.header("connection"), None);
+    assert!(!page(http2).headers().contains_key("connection"));
 
     let upgrade = Response::builder().status(101).header("connection", "upgrade");
     let upgrade = upgrade.body(http_body_util::Empty::new()).unwrap();
@@ -205,4 +302,11 @@ fn while_a_lifecycle_starts_only_probes_reach_their_handlers() {
     assert!(
         ask(ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve), get(), "text/plain").1
     );
+}
+
+#[test]
+fn the_service_gives_access_to_what_it_wraps() {
+    let mut service = ShutdownLayer::new(&immediate()).layer(1);
+    *service.get_mut() += 1;
+    assert_eq!((*service.get_ref(), service.into_inner()), (2, 2));
 }

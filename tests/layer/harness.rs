@@ -93,8 +93,16 @@ pub fn through<B: Body<Data = Bytes>>(
 }
 
 pub fn open(layer: impl Into<ShutdownLayer>, content_type: &str) -> (Writer, Reader) {
+    open_for(layer, get(), content_type)
+}
+
+pub fn open_for(
+    layer: impl Into<ShutdownLayer>,
+    request: Request<()>,
+    content_type: &str,
+) -> (Writer, Reader) {
     let (writer, response) = source(content_type);
-    (writer, Reader::new(through(layer, get(), response)))
+    (writer, Reader::new(through(layer, request, response)))
 }
 
 /// A length-prefixed gRPC message.

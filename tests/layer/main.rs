@@ -7,6 +7,8 @@ mod events;
 mod grpc;
 mod harness;
 mod io;
+#[path = "../core/logs.rs"]
+mod logs;
 mod nesting;
 mod ordinary;
 mod rechunking;

@@ -117,7 +117,7 @@ async fn a_head_request_leaves_nothing_behind() {
 }
 
 #[tokio::test]
-async fn while_draining_no_connection_is_kept_but_new_ones_are_served() {
+async fn a_drain_sends_connections_away_once_and_serves_new_ones() {
     let streams = manager(LONG);
     let server = Server::axum(app(), &streams).await;
     let _keeps_it_draining = streams.admit().unwrap();
@@ -130,14 +130,21 @@ async fn while_draining_no_connection_is_kept_but_new_ones_are_served() {
         }
         clients
     };
-    let before = connect_both().await;
+    let [mut http1, http2] = connect_both().await.try_into().ok().unwrap();
     streams.drain();
-    for client in before {
-        soon(client.connection).await.unwrap();
+    soon(http2.connection).await.unwrap();
+    assert_eq!(http1.get("/").await.response.headers()["connection"], "close");
+    soon(http1.connection).await.unwrap();
+
+    let [http1, mut served] = connect_both().await.try_into().ok().unwrap();
+    soon(http1.connection).await.unwrap();
+    let mut only_refused = Client::connect(server.address, Version::HTTP_2).await;
+    for client in [&mut served, &mut only_refused] {
+        assert_eq!(client.get("/events").await.events().await[0].json()["reason"], "refused");
     }
-    for client in connect_both().await {
-        soon(client.connection).await.unwrap();
-    }
+    soon(only_refused.connection).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(1300)).await;
+    assert_eq!(served.get("/").await.status(), 200);
     assert_eq!(
         client::get(server.address, "/events").await.events().await[0].json()["reason"],
         "refused"

@@ -74,21 +74,25 @@ async fn a_drain_sends_goaway_refuses_with_trailers_only_and_can_be_resumed() {
     let mut watch = client.watch().await;
     assert_eq!(watch.next().await, Ok(Serving));
     let headers = [("content-type", "application/grpc")];
-    let call = async |client: &mut Client| {
-        client.try_send("POST", "/ticker.Ticker/Echo", &headers, &[0; 5][..]).await.unwrap()
+    let call = async |client: &mut Client, method| {
+        let path = format!("/ticker.Ticker/{method}");
+        client.try_send("POST", &path, &headers, &[0; 5][..]).await.unwrap()
     };
     let mut idle = Client::connect(server.address, Version::HTTP_2).await;
-    call(&mut idle).await.text().await;
+    call(&mut idle, "Echo").await.text().await;
 
     streams.drain();
     assert_eq!(watch.next().await, Ok(NotServing));
     soon(idle.connection).await.unwrap();
-    let mut refusal = call(&mut Client::connect(server.address, Version::HTTP_2).await).await;
+    let mut only_refused = Client::connect(server.address, Version::HTTP_2).await;
+    let mut refusal = call(&mut only_refused, "Ticks").await;
     assert_eq!(refusal.response.headers()["grpc-status"], "14");
     assert!(
         http_body::Body::is_end_stream(refusal.response.body()) && !refusal.read().await.unwrap()
     );
+    soon(only_refused.connection).await.unwrap();
     let newcomer = Ticker::connect(server.address).await;
+    assert_eq!(newcomer.echo("served", 0).await.unwrap(), "served");
     assert_eq!(newcomer.check("ticker.Ticker").await, NotServing);
     assert_unavailable(&newcomer.ticks(10, None).await.unwrap_err(), "refused");
 

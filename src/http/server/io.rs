@@ -24,15 +24,22 @@ pub struct Connection<T> {
     // One for each direction, since the two halves may belong to different tasks.
     reader_cut: Listener,
     writer_cut: Listener,
-    /// Read ahead by `poll_spoken`, and not passed on yet.
-    early: Vec<u8>,
     /// Unknown until the client has said something.
     may_be_http2: Option<bool>,
     /// Present once our half is closed and the client's is awaited.
     lingering: Option<Pin<Box<Sleep>>>,
     manager: ShutdownManager,
     _counted: watch::Receiver<()>,
+    /// Whatever should last exactly as long as the connection.
+    #[cfg(feature = "tonic")]
+    companion: Option<Box<dyn Companion>>,
 }
+
+#[cfg(feature = "tonic")]
+pub(super) trait Companion: std::fmt::Debug + Send + Sync {}
+
+#[cfg(feature = "tonic")]
+impl<T: std::fmt::Debug + Send + Sync> Companion for T {}
 
 impl<T> Connection<T> {
     pub(super) fn new(
@@ -45,11 +52,12 @@ impl<T> Connection<T> {
             io,
             reader_cut: cut.clone(),
             writer_cut: cut.clone(),
-            early: Vec::new(),
             may_be_http2: None,
             lingering: None,
             manager: manager.clone(),
             _counted: counted,
+            #[cfg(feature = "tonic")]
+            companion: None,
         }
     }
 
@@ -58,22 +66,15 @@ impl<T> Connection<T> {
         &self.io
     }
 
+    #[cfg(feature = "tonic")]
+    pub(super) fn keep_alive(&mut self, companion: Box<dyn Companion>) {
+        self.companion = Some(companion);
+    }
+
     #[inline]
     fn writer(self: Pin<&mut Self>, cx: &mut Context<'_>) -> io::Result<Pin<&mut T>> {
         let this = self.project();
         fail_if_cut(this.writer_cut, cx).map(|()| this.io)
-    }
-}
-
-#[cfg(any(feature = "axum", feature = "tonic"))]
-impl<T: AsyncRead + Unpin> Connection<T> {
-    /// Ready once the client has sent something, or has gone. The next read says which.
-    pub(super) fn poll_spoken(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut first = [0; 32];
-        let mut first = ReadBuf::new(&mut first);
-        let _ = ready!(Pin::new(&mut self.io).poll_read(cx, &mut first));
-        self.early.extend(first.filled());
-        Poll::Ready(())
     }
 }
 
@@ -88,6 +89,7 @@ fn fail_if_cut(cut: &mut Listener, cx: &mut Context<'_>) -> io::Result<()> {
 }
 
 impl<T: AsyncRead> AsyncRead for Connection<T> {
+    #[inline]
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -96,11 +98,7 @@ impl<T: AsyncRead> AsyncRead for Connection<T> {
         let this = self.project();
         fail_if_cut(this.reader_cut, cx)?;
         let before = buf.filled().len();
-        if this.early.is_empty() {
-            ready!(this.io.poll_read(cx, buf))?;
-        } else {
-            buf.put_slice(this.early.drain(..this.early.len().min(buf.remaining())).as_slice());
-        }
+        ready!(this.io.poll_read(cx, buf))?;
         this.may_be_http2.get_or_insert_with(|| {
             let first = &buf.filled()[before..];
             HTTP2_OPENINGS.iter().any(|opening| first.starts_with(opening))
@@ -110,6 +108,7 @@ impl<T: AsyncRead> AsyncRead for Connection<T> {
 }
 
 impl<T: AsyncRead + AsyncWrite> AsyncWrite for Connection<T> {
+    #[inline]
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -118,6 +117,7 @@ impl<T: AsyncRead + AsyncWrite> AsyncWrite for Connection<T> {
         self.writer(cx)?.poll_write(cx, buf)
     }
 
+    #[inline]
     fn poll_write_vectored(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -130,6 +130,7 @@ impl<T: AsyncRead + AsyncWrite> AsyncWrite for Connection<T> {
         self.io.is_write_vectored()
     }
 
+    #[inline]
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.writer(cx)?.poll_flush(cx)
     }

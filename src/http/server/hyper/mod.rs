@@ -1,0 +1,61 @@
+//! Connections that we drive ourselves, with hyper-util's automatic builder.
+//!
+//! `connection` is one connection's task. hyper gets a `socket` that reports to `http1` and comes
+//! back when hyper is done, for `close`. After a WebSocket upgrade, the task goes on in `websocket`.
+
+mod close;
+mod connection;
+mod http1;
+mod socket;
+pub(crate) mod takeover;
+mod websocket;
+
+use std::sync::Arc;
+
+use ::hyper::body::Incoming;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use http::{Request, Response};
+use http_body::Body;
+use hyper_util::rt::TokioExecutor;
+use hyper_util::server::conn::auto::Builder;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tower_layer::Layer;
+use tower_service::Service;
+
+pub(super) use self::http1::{Http1, Http1Response};
+use super::service::RequestBody;
+use super::timeline::Accepting;
+use super::{Connections, Serve, listener};
+use crate::BoxError;
+use crate::http::ShutdownLayer;
+
+/// Serves each connection of `incoming`. Its peer goes into the extensions of its requests.
+pub(crate) fn serve<Io, Peer, S, B>(
+    incoming: impl Stream<Item = (Io, Option<Peer>)> + Send + 'static,
+    service: S,
+    layer: ShutdownLayer,
+) -> Serve
+where
+    Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    Peer: Clone + Send + Sync + 'static,
+    S: Service<Request<RequestBody<Incoming>>, Response = Response<B>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Into<BoxError>,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let mut builder = Builder::new(TokioExecutor::new());
+    // WebSockets over HTTP/2 need it.
+    builder.http2().enable_connect_protocol();
+    let builder = Arc::new(builder);
+
+    let connections = Connections::new(layer.manager());
+    let (accepted, serving) = (connections.clone(), connections.clone());
+    let incoming = incoming.map(move |(io, peer)| (Box::new(accepted.wrap(io)), peer));
+    let accepting =
+        Accepting { closes_early: false, may_shake_hands: listener::may_shake_hands::<Io>() };
+    let service = layer.served().layer(service);
+    Serve::new(connections, incoming, accepting, move |(io, peer)| {
+        tokio::spawn(connection::run(builder.clone(), &serving, io, peer, service.clone()));
+    })
+}
