@@ -1,12 +1,12 @@
-//! The primitives that the loom models swap for their own.
+//! The primitives and sizes that the loom models swap for their own.
 
 use std::num::NonZero;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{self, LazyLock, PoisonError};
+use std::sync::{self, LazyLock, PoisonError, TryLockError};
 use std::thread;
 
 pub(crate) use std::sync::MutexGuard;
-pub(crate) use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
 /// A mutex that ignores poison: no foreign code runs under it, and `Drop` must be able to lock.
 #[derive(Debug, Default)]
@@ -21,9 +21,24 @@ impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    #[inline]
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
 }
 
-/// A power of two. Capped, because every scope pays for its shards.
+/// How often admissions must wait for a scope's one lock before it gets more. A few are chance.
+pub(crate) const COLLISIONS_BEFORE_SHARDING: u8 = 16;
+
+/// How many scopes are visited each time that a tree's lock is held.
+pub(crate) const SCOPES_PER_STEP: usize = 256;
+
+/// A power of two. Capped, because each count visits every shard.
 pub(crate) fn shard_count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);

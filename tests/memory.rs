@@ -65,6 +65,7 @@ fn many(manager: &ShutdownManager, count: usize) -> Vec<Tracked<Pending<()>>> {
 #[tokio::test(start_paused = true)]
 async fn memory_is_bounded_by_what_is_open() {
     a_scope_per_connection_does_not_leak().await;
+    a_scope_with_one_stream_takes_under_a_kilobyte_and_gives_it_back();
     dropping_everything_frees_everything().await;
     churn_is_flat().await;
     churn_across_threads_is_flat().await;
@@ -92,6 +93,25 @@ async fn a_scope_per_connection_does_not_leak() {
     manager.drain();
     assert_flat!(&mut connection);
     manager.force();
+}
+
+fn a_scope_with_one_stream_takes_under_a_kilobyte_and_gives_it_back() {
+    const SCOPES: isize = 10_000;
+    let manager = ShutdownManager::with_grace_period(HOUR);
+    let connections = |count| {
+        let connection = |number| {
+            let scope = manager.scope(format!("peer {number}")).grace_period(HOUR / 2).build();
+            (many(&scope, 1), scope)
+        };
+        (0..count).map(connection).collect::<Vec<_>>()
+    };
+    // The first names are kept as metric labels.
+    drop(connections(100));
+    let before = live();
+    let open = connections(SCOPES);
+    assert_within(before, SCOPES * 1000);
+    drop(open);
+    assert_within(before, NOISE);
 }
 
 async fn dropping_everything_frees_everything() {

@@ -1,6 +1,7 @@
 //! The future of a report.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::ShutdownManager;
@@ -16,14 +17,14 @@ use crate::scope::{ReportCell, ShutdownReport};
 #[derive(Clone, Debug)]
 pub struct Shutdown {
     /// Keeps the scope in its tree, so that a parent's shutdown still reaches it.
-    _manager: ShutdownManager,
-    changed: Listener,
-    report: ReportCell,
+    manager: ShutdownManager,
+    begun: Listener,
+    report: Arc<ReportCell>,
 }
 
 impl Shutdown {
-    pub(crate) fn new(manager: &ShutdownManager, report: ReportCell) -> Self {
-        Self { _manager: manager.clone(), changed: manager.as_scope().changed(), report }
+    pub(crate) fn new(manager: &ShutdownManager, report: Arc<ReportCell>) -> Self {
+        Self { manager: manager.clone(), begun: report.on_begun(), report }
     }
 }
 
@@ -31,12 +32,17 @@ impl Future for Shutdown {
     type Output = ShutdownReport;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ShutdownReport> {
-        loop {
-            if let Some(report) = self.report.get() {
-                return Poll::Ready(report.clone());
-            }
-            ready!(self.changed.poll_fired(cx));
-            self.changed.rearm();
+        if !self.report.is_begun() {
+            ready!(self.begun.poll_fired(cx));
         }
+        if self.report.get().is_none() {
+            self.manager.as_scope().continue_report(&self.report);
+        }
+        let Some(report) = self.report.get() else {
+            // The report of many scopes takes several steps. Other tasks get a turn between them.
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        };
+        Poll::Ready(report.clone())
     }
 }

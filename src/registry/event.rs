@@ -4,7 +4,6 @@
 //! waker that panics strands no other. A listener's repeated poll takes no lock.
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -40,7 +39,7 @@ impl Event {
         let mut waiting = self.waiting.lock();
         // Release: pairs with the Acquire in `firings`, so a listener sees what changed.
         self.firings.fetch_add(1, Ordering::Release);
-        wakers.0.extend(mem::take(&mut waiting.wakers).into_values());
+        wakers.take_all(&mut waiting.wakers);
     }
 
     #[inline]

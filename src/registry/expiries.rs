@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
 
 /// A page's index in its shard, and a slot's in its page.
-pub(super) type Place = (usize, u8);
+pub(super) type Place = (u32, u8);
 
 #[derive(Default)]
 pub(super) struct Expiries {

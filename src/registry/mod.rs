@@ -1,35 +1,41 @@
 //! Who is open in one scope, and how they are woken and closed.
 //!
-//! Every stream or permit holds a [`Ticket`] for one slot. Slots come in pages, and pages belong
-//! to shards that threads pick by number. A poll reads one flag and takes no lock.
+//! Every stream or permit holds a [`Slot`]. Slots come in pages, and pages belong to shards, each
+//! with its own lock. A poll reads one flag and takes no lock.
 //!
-//! 1. A slot, its flag and the door change only under their shard's lock. So an admission that
-//!    races the shutting of the door is either refused or seen by the sweep that follows.
+//! 1. A slot and its flag change only under their shard's lock, and an admission is decided under
+//!    it. So an admission that races a shutdown is either refused or seen by the next count.
 //! 2. A waker is stored only in a slot that is open, and closing a slot takes its waker. So a
-//!    parked ticket is always woken.
+//!    parked task is always woken.
 //! 3. A child takes a slot in its parent's shard. So a count taken shard by shard never misses
 //!    both.
-//! 4. A slot is counted once, when it stops being open. It is held until its ticket is dropped.
+//! 4. A slot is counted once, when it stops being open. It is held until it is released.
 //! 5. Wakers are cloned before a lock is taken, and woken or dropped after it is released.
+//! 6. Counts stay in their shard until they are [collected](Registry::collect). An admission or an
+//!    ending that the collector asked to hear of returns `notify`, and its caller passes that on.
 
 mod event;
 mod expiries;
+mod page;
 mod shard;
+mod slot;
 mod tally;
-mod ticket;
 mod wakers;
 
-use std::any::Any;
-use std::panic::{Location, RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
+use std::iter;
+use std::panic::Location;
+use std::sync::OnceLock;
+use std::task::{Poll, Waker};
 
 use tokio::time::Instant;
 
 pub(crate) use self::event::{Event, Listener};
+use self::page::Owner;
 use self::shard::Shard;
+pub(crate) use self::shard::Watch;
+pub(crate) use self::slot::Slot;
 pub use self::tally::Reason;
 pub(crate) use self::tally::{Outcome, Tally};
-pub(crate) use self::ticket::Slot;
 pub(crate) use self::wakers::{Wakers, contain};
 use crate::sync::{self, Mutex, MutexGuard};
 
@@ -43,68 +49,120 @@ pub(crate) fn coarse_now() -> coarsetime::Instant {
     coarsetime::Instant::now_without_cache_update()
 }
 
-/// What a page keeps alive for its slots. The registry never looks inside.
-pub(crate) type Owner = Box<dyn Any + Send + Sync + UnwindSafe + RefUnwindSafe>;
-
-/// Who may come in. The children of an open permit always may.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Door {
+/// The answer to a request for a slot.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Admission {
     Open,
-    /// Only latecomers get in.
-    Shut,
-    /// Latecomers get a slot that is already closed.
-    Sealed,
+    /// It gets a slot that is closed from the start.
+    Closed,
+    Refused,
 }
 
-pub(crate) enum Entrance<'a> {
-    Front,
-    Late,
-    ChildOf(&'a Slot),
+/// What came of [ending](Registry::end) a slot.
+pub(crate) struct Departure {
+    /// How it was counted, now or when it was closed.
+    pub(crate) outcome: Outcome,
+    pub(crate) waker: Option<Waker>,
+    pub(crate) notify: bool,
 }
 
 /// Aligned so that two threads' locks never share a pair of cache lines.
 #[repr(align(128))]
-struct Padded<T>(T);
+struct Padded(Mutex<Shard>);
 
+/// It starts with one shard, since most scopes are small, and adds more if threads contend for it.
 pub(crate) struct Registry {
-    shards: Box<[Padded<Mutex<Shard>>]>,
+    /// Shard number zero.
+    first: Mutex<Shard>,
+    /// Set under the lock of `first`. From then on, each thread admits into one of these.
+    more: OnceLock<Box<[Padded]>>,
 }
 
 impl Registry {
-    pub(crate) fn new() -> Arc<Self> {
-        let shards = (0..sync::shard_count()).map(|number| Padded(Mutex::new(Shard::new(number))));
-        Arc::new(Self { shards: shards.collect() })
+    pub(crate) fn small() -> Self {
+        Self { first: Mutex::new(Shard::new(0)), more: OnceLock::new() }
+    }
+
+    /// For a scope that many threads are likely to use.
+    pub(crate) fn sharded() -> Self {
+        let registry = Self::small();
+        registry.add_shards();
+        registry
+    }
+
+    #[cold]
+    fn add_shards(&self) {
+        let shards = (1..=sync::shard_count()).map(|number| Shard::new(number as u8));
+        self.more.get_or_init(|| shards.map(|shard| Padded(Mutex::new(shard))).collect());
     }
 
     #[inline]
-    fn shard(&self, number: usize) -> MutexGuard<'_, Shard> {
-        self.shards[number & (self.shards.len() - 1)].0.lock()
+    fn shard(&self, number: u8) -> MutexGuard<'_, Shard> {
+        let later = self.more.get().and_then(|more| more.get(usize::from(number).wrapping_sub(1)));
+        later.map_or(&self.first, |shard| &shard.0).lock()
+    }
+
+    #[inline]
+    fn this_threads_shard(&self) -> MutexGuard<'_, Shard> {
+        if let Some(more) = self.more.get() {
+            return more[sync::thread_number() & (more.len() - 1)].0.lock();
+        }
+        self.first.try_lock().unwrap_or_else(|| {
+            let mut first = self.first.lock();
+            first.collisions = first.collisions.saturating_add(1);
+            if first.collisions == sync::COLLISIONS_BEFORE_SHARDING {
+                self.add_shards();
+            }
+            first
+        })
     }
 
     fn each_shard(&self) -> impl Iterator<Item = MutexGuard<'_, Shard>> {
-        self.shards.iter().map(|shard| shard.0.lock())
+        // `more` is read only after `first` has been locked. Shards that are missed were therefore
+        // added later, and whoever admits into them sees all that the caller had done by then.
+        let more = iter::once_with(|| self.more.get()).flatten().flatten();
+        iter::once(&self.first).chain(more.map(|shard| &shard.0)).map(Mutex::lock)
     }
 
+    /// Returns the slot and `notify`. Both functions are called under the shard's lock.
     #[inline]
     pub(crate) fn admit(
-        self: &Arc<Self>,
-        entrance: Entrance<'_>,
+        &self,
+        parent: Option<&Slot>,
         site: Site,
+        decide: impl FnOnce() -> Admission,
         owner: impl FnOnce() -> Owner,
-    ) -> Option<Slot> {
+    ) -> Option<(Slot, bool)> {
         let born = coarse_now();
-        let mut shard = self.shard(match entrance {
-            Entrance::ChildOf(parent) => parent.shard_number(),
-            Entrance::Front | Entrance::Late => sync::thread_number(),
-        });
-        let open = match entrance {
-            Entrance::Front if shard.door != Door::Open => return None,
-            Entrance::ChildOf(parent) if parent.is_closed() => return None,
-            Entrance::Late => shard.door != Door::Sealed,
-            Entrance::Front | Entrance::ChildOf(_) => true,
+        let mut shard = match parent {
+            Some(parent) => self.shard(parent.shard()),
+            None => self.this_threads_shard(),
         };
-        let (page, slot) = shard.insert(self, site, born, open, owner);
-        Some(Slot::new(page, slot))
+        let admission = decide();
+        if admission == Admission::Refused {
+            return None;
+        }
+        let slot = shard.insert(site, born, admission == Admission::Open, owner);
+        Some((slot, shard.must_notify()))
+    }
+
+    /// Replaces the waker that a close wakes, unless the slot is closed already.
+    #[inline]
+    pub(crate) fn park(&self, slot: &Slot, waker: Waker) -> Poll<()> {
+        let _dropped_after_the_lock = self.shard(slot.shard()).park(slot.place(), waker);
+        if slot.is_closed() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Ends the slot if it is still open. After a `release`, it must not be used again.
+    #[inline]
+    pub(crate) fn end(&self, slot: &Slot, outcome: Outcome, release: bool) -> Departure {
+        let mut shard = self.shard(slot.shard());
+        let outcome = slot.reason().map_or(outcome, Outcome::Closed);
+        let waker = shard.end(slot.place(), outcome);
+        if release {
+            shard.release(slot.place());
+        }
+        Departure { outcome, waker, notify: shard.must_notify() }
     }
 
     /// Closes up to `limit` slots, and returns how many it closed.
@@ -113,11 +171,17 @@ impl Registry {
             .fold(0, |closed, mut shard| closed + shard.sweep(limit - closed, reason, wakers))
     }
 
+    /// Returns true if the caller must start a timer that calls [`Self::expire`].
+    pub(crate) fn expire_at(&self, slot: &Slot, at: Instant) -> bool {
+        let mut shard = self.shard(slot.shard());
+        !slot.is_closed() && shard.expire_at(slot.place(), at)
+    }
+
     /// Closes up to `limit` of a shard's slots whose time has come, and returns the next expiry.
-    /// After `None`, the shard's next [`Ticket::expire_at`] asks for a new timer.
+    /// After `None`, the shard's next [`Self::expire_at`] asks for a new timer.
     pub(crate) fn expire(
         &self,
-        shard: usize,
+        shard: u8,
         now: Instant,
         limit: usize,
         wakers: &mut Wakers,
@@ -125,38 +189,27 @@ impl Registry {
         self.shard(shard).expire(now, limit, wakers)
     }
 
-    pub(crate) fn set_door(&self, door: Door) {
-        self.each_shard().for_each(|mut shard| shard.door = door);
-    }
-
     /// Counts something that has no slot of its own.
     pub(crate) fn count(&self, add: fn(&mut Tally)) {
-        add(&mut self.shard(sync::thread_number()).tally);
+        add(&mut self.this_threads_shard().tally);
     }
 
-    pub(crate) fn tally(&self) -> Tally {
-        self.each_shard().fold(Tally::default(), |sum, shard| sum.plus(shard.tally))
+    /// Returns how many slots are open and held, and the other counts since the last collection.
+    pub(crate) fn collect(&self, watch: Watch) -> Tally {
+        self.each_shard().fold(Tally::default(), |sum, mut shard| sum.plus(shard.collect(watch)))
     }
 
-    /// If nothing is held, returns how many slots were ever given out. Otherwise the owner hears
-    /// when a shard that holds something has emptied.
-    pub(crate) fn idle_or_watch(&self) -> Option<u64> {
-        self.each_shard().try_fold(0, |admitted, mut shard| {
-            let idle = shard.tally.held == 0;
-            shard.watched |= !idle;
-            idle.then_some(admitted + shard.admitted)
-        })
-    }
-
-    /// Appends the site and birth of held slots until `sample` is `limit` long.
-    pub(crate) fn sample(&self, limit: usize, sample: &mut Vec<(Site, coarsetime::Instant)>) {
+    /// The site and birth of up to `limit` held slots.
+    pub(crate) fn sample(&self, limit: usize) -> Vec<(Site, coarsetime::Instant)> {
+        let mut sample = Vec::new();
         for shard in self.each_shard() {
-            sample.extend(shard.held().take(limit.saturating_sub(sample.len())));
+            sample.extend(shard.held().take(limit - sample.len()));
         }
+        sample
     }
 
-    /// Frees the spare pages of an idle registry, which would otherwise keep it alive.
-    pub(crate) fn dismantle(&self) {
+    /// Frees the spare pages of an idle registry, which would otherwise keep their owner alive.
+    pub(crate) fn free_spare_pages(&self) {
         self.each_shard().for_each(|mut shard| shard.free_spare());
     }
 }

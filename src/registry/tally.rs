@@ -47,7 +47,7 @@ pub(crate) enum Outcome {
     Superseded,
 }
 
-/// `open` and `held` are levels. The others only grow.
+/// `open` and `held` say how many there are now. The others count events over some period.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tally {
     pub(crate) open: u64,
@@ -80,18 +80,6 @@ impl Tally {
             closed: self.closed + other.closed,
             refused: self.refused + other.refused,
             failed_hooks: self.failed_hooks + other.failed_hooks,
-        }
-    }
-
-    /// Today's levels, and the growth since `earlier`.
-    pub(crate) fn since(self, earlier: Self) -> Self {
-        Self {
-            finished: self.finished - earlier.finished,
-            dropped: self.dropped - earlier.dropped,
-            closed: self.closed - earlier.closed,
-            refused: self.refused - earlier.refused,
-            failed_hooks: self.failed_hooks - earlier.failed_hooks,
-            ..self
         }
     }
 }

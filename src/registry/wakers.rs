@@ -1,5 +1,7 @@
 //! Handling wakers, which are foreign code.
 
+use std::collections::BTreeMap;
+use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 use std::task::Waker;
@@ -12,11 +14,26 @@ pub(crate) fn contain(foreign: impl FnOnce()) {
 /// Wakers taken under a lock, to be woken after it.
 #[derive(Default)]
 #[must_use]
-pub(crate) struct Wakers(pub(super) Vec<Waker>);
+pub(crate) struct Wakers {
+    single: Vec<Waker>,
+    /// Each event's are taken whole, so that the time under the lock does not depend on how many.
+    events: Vec<BTreeMap<u64, Waker>>,
+}
 
 impl Wakers {
+    pub(super) fn push(&mut self, waker: Option<Waker>) {
+        self.single.extend(waker);
+    }
+
+    pub(super) fn take_all(&mut self, listeners: &mut BTreeMap<u64, Waker>) {
+        if !listeners.is_empty() {
+            self.events.push(mem::take(listeners));
+        }
+    }
+
     pub(crate) fn wake(self) {
-        for waker in self.0 {
+        let listeners = self.events.into_iter().flat_map(BTreeMap::into_values);
+        for waker in self.single.into_iter().chain(listeners) {
             contain(|| waker.wake());
         }
     }

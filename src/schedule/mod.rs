@@ -1,4 +1,5 @@
-//! What happens when. `plan` and `pace` are pure and are handed the time; `driver` owns the timer.
+//! What happens when. `policy` holds the settings, `plan` and `pace` are pure functions of them and
+//! of the time, and `driver` owns the timer.
 
 pub(crate) mod driver;
 pub(crate) mod pace;

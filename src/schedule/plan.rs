@@ -37,6 +37,25 @@ pub enum Stage {
     Stopped,
 }
 
+impl Stage {
+    /// In the order of their discriminants.
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Starting,
+        Self::Running,
+        Self::Unready,
+        Self::Draining,
+        Self::Closing,
+        Self::Drained,
+        Self::Stopped,
+    ];
+
+    /// Whether new streams are admitted.
+    #[inline]
+    pub(crate) fn is_open(self) -> bool {
+        matches!(self, Self::Running | Self::Unready)
+    }
+}
+
 /// The stage's name in lower case.
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -78,7 +97,7 @@ impl Timing {
     }
 }
 
-/// The instants are in order.
+/// When each stage of a stop begins, and when the last stream must be closed. They are in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Plan {
     pub(crate) strength: Strength,
@@ -89,7 +108,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// A stop ordered `now`. A readiness delay that is `under_way` is not sat through again.
+    /// A stop ordered `now`. A readiness delay that is `under_way` does not start again.
     pub(crate) fn new(
         strength: Strength,
         timing: Timing,
@@ -127,14 +146,14 @@ impl Plan {
         }
     }
 
-    /// The stage that the clock alone calls for, and when it calls for something else.
-    pub(crate) fn stage_at(self, now: Instant) -> (Stage, Instant) {
+    /// The stage that the clock alone calls for.
+    pub(crate) fn stage_at(self, now: Instant) -> Stage {
         if now < self.drain_at {
-            (Stage::Unready, self.drain_at)
+            Stage::Unready
         } else if now < self.close_at {
-            (Stage::Draining, self.close_at)
+            Stage::Draining
         } else {
-            (Stage::Closing, self.end_at)
+            Stage::Closing
         }
     }
 

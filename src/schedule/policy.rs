@@ -1,4 +1,7 @@
 //! The settings of one scope.
+//!
+//! A new setting is a field of [`Policy`], its default in [`Policy::root`], and a method of the
+//! builder. Scopes inherit it with no more code. The length of a stage goes in [`Timing`].
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::advance::BATCH;
+use super::handle::Shared;
+use super::tree::STREAMS_PER_STEP;
 use super::{Scope, ShutdownInProgress, Ticket};
-use crate::registry::{self, Outcome, Reason, Site, Wakers};
-use crate::schedule::{driver, plan, policy};
+use crate::registry::{Admission, Outcome, Reason, Site, Wakers};
+use crate::schedule::plan::{self, Stage};
+use crate::schedule::{driver, policy};
 
 /// Which rule decides an admission.
 #[derive(Clone, Copy)]
@@ -35,16 +37,27 @@ impl Scope {
         kind: Kind,
         site: Site,
     ) -> Option<Ticket> {
-        let entrance = match entrance {
-            Entrance::Front => registry::Entrance::Front,
-            Entrance::Late => registry::Entrance::Late,
-            Entrance::ChildOf(parent) => registry::Entrance::ChildOf(&parent.slot),
+        self.catch_up();
+        let Shared { registry, published, meters, policy, .. } = &*self.shared;
+        let decide = || match entrance {
+            Entrance::Front if published.stage().is_open() => Admission::Open,
+            Entrance::Late if published.stage() < Stage::Closing => Admission::Open,
+            Entrance::Late => Admission::Closed,
+            Entrance::ChildOf(parent) if !parent.is_closed() => Admission::Open,
+            Entrance::Front | Entrance::ChildOf(_) => Admission::Refused,
         };
-        let slot = self.shared.registry.admit(entrance, site, || Box::new(self.uncounted()))?;
+        let parent = match entrance {
+            Entrance::ChildOf(parent) => Some(&parent.slot),
+            Entrance::Front | Entrance::Late => None,
+        };
+        let (slot, notify) = registry.admit(parent, site, decide, || Box::new(self.uncounted()))?;
         let ticket = Ticket::new(slot, kind);
+        if notify {
+            self.notify();
+        }
         if kind == Kind::Stream {
-            self.shared.meters.admitted(&self.policy().name);
-            if let Some(lifetime) = self.policy().max_lifetime {
+            meters.add_open(1.0);
+            if let Some(lifetime) = policy.max_lifetime {
                 limit_lifetime(&ticket, lifetime);
             }
         }
@@ -64,32 +77,15 @@ impl Scope {
     /// Counts a refusal, and returns its error.
     #[cold]
     pub(crate) fn refuse(&self) -> ShutdownInProgress {
+        self.catch_up();
         self.shared.registry.count(|tally| tally.refused += 1);
-        self.shared.meters.ended(&self.policy().name, Outcome::Closed(Reason::Refused));
+        self.shared.meters.ended(Outcome::Closed(Reason::Refused));
         self.error(Reason::Refused)
     }
 
-    pub(crate) fn error(&self, reason: Reason) -> ShutdownInProgress {
-        // The root is the first node.
-        let root = self.shared.tree.0.lock().by_id.values().next().map(|root| root.stage);
-        let server_stays = root.is_some_and(|stage| stage <= plan::Stage::Running);
-        ShutdownInProgress::new(self.shared.origin.lock().clone(), reason, server_stays)
-    }
-
     pub(crate) fn count_failed_hook(&self) {
+        self.catch_up();
         self.shared.registry.count(|tally| tally.failed_hooks += 1);
-    }
-
-    pub(super) fn emptied(&self) {
-        let id = self.shared.id;
-        self.shared.tree.update(|nodes, effects| {
-            self.shared.emptied.fire(&mut effects.wakers);
-            // Another thread may have seen the scope empty first, and removed it.
-            if nodes.by_id.contains_key(&id) {
-                nodes.settle(id, effects);
-                nodes.prune(id, effects);
-            }
-        });
     }
 }
 
@@ -98,15 +94,16 @@ impl Scope {
 fn limit_lifetime(ticket: &Ticket, lifetime: Duration) {
     let shortest = lifetime - lifetime / 5;
     let age = policy::between((shortest, lifetime), fastrand::u32(..));
-    if !ticket.slot.expire_at(plan::after(driver::now(), age)) {
+    if !ticket.scope().shared.registry.expire_at(&ticket.slot, plan::after(driver::now(), age)) {
         return;
     }
-    let (scope, shard) = (ticket.scope().uncounted(), ticket.slot.shard_number());
+    let (scope, shard) = (ticket.scope().uncounted(), ticket.slot.shard());
     driver::drive(scope.changed(), move || {
+        scope.catch_up();
         let (now, mut wakers) = (driver::now(), Wakers::default());
-        let next = scope.shared.registry.expire(shard, now, BATCH, &mut wakers);
+        let next = scope.shared.registry.expire(shard, now, STREAMS_PER_STEP, &mut wakers);
         wakers.wake();
-        scope.emptied();
+        scope.notify();
         // A stream admitted from now on may expire before `next`, but not before this.
         next.map(|next| next.min(plan::after(now, shortest)))
     });

@@ -1,153 +1,168 @@
-//! What a scope can be told and asked.
+//! What a scope can be told, and what it can be asked about the scopes below it.
+//!
+//! Each of these releases the tree's lock between steps, however much there is to do.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::effects::Log;
-use super::{Effects, Id, Nodes, ReportCell, Scope, Status};
+use super::handle::Shared;
+use super::tree::{Due, Nodes, Overrides, Step};
+use super::{ControlError, ReportCell, Scope, ShutdownReport};
 use crate::registry::Listener;
 use crate::schedule::driver;
-use crate::schedule::plan::{self, Plan, Stage, Strength, Timing};
-use crate::scope::{ControlError, ShutdownReport};
+use crate::schedule::plan::{Strength, Timing};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
+/// How many steps' worth of scopes an order visits before it leaves the rest to its timer.
+const STEPS_BY_CALLER: usize = 4;
+
+/// What turns a signal into a shutdown. A tree has one kind, or signals would bypass the order of
+/// a lifecycle's phases.
+#[cfg(feature = "signal")]
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Trigger {
+    Manager,
+    #[cfg(feature = "lifecycle")]
+    Lifecycle,
+}
+
 impl Scope {
-    /// Begins or tightens a stop, and returns where its report will be. Whatever is due at once is
-    /// done before this returns.
-    pub(crate) fn order(&self, strength: Strength, timing: Timing) -> ReportCell {
-        let (id, now) = (self.shared.id, driver::now());
-        let (cell, epoch, mut next) = self.shared.tree.update(|nodes, effects| {
-            let node = &mut nodes[id];
-            let cell = if strength == Strength::Drain { &node.drained } else { &node.stopped };
-            let cell = cell.clone();
-            let new = Plan::new(strength, timing, node.plan, now);
-            let order = Some(node.order.map_or(new, |old| old.merge(new)));
-            if order == node.order {
-                return (cell, node.epoch, None);
-            }
-            node.order = order;
-            node.epoch += 1;
-            node.shared().changed.fire(&mut effects.wakers);
-            nodes.refresh(id, now, effects);
-            (cell, nodes[id].epoch, nodes.advance(id, now, effects))
+    /// Begins or tightens a stop, and returns where its report will be. A stop that takes no time is
+    /// complete when this returns.
+    pub(crate) fn order(&self, strength: Strength, timing: Timing) -> Arc<ReportCell> {
+        let (tree, id) = (&self.shared.tree, self.shared.id);
+        let (cell, serial, now) = tree.update(|nodes, step| {
+            let cell = nodes.report_cell(id, strength, step);
+            (cell, nodes.order(id, strength, timing, step), step.now())
         });
-        while next.is_some_and(|next| next <= now) {
-            next = self.shared.tree.update(|nodes, effects| nodes.step(id, epoch, effects));
-        }
+        let Some(serial) = serial else { return cell };
+
+        let is_immediate = self.status().plan.is_some_and(|plan| plan.end_at <= now);
+        let mut full_steps = 0;
+        let next = self.until_some(|nodes, step| {
+            let next = nodes.carry_out(self, serial, step);
+            full_steps += usize::from(step.is_out_of_visits() && !is_immediate);
+            (next != Some(Due::Now) || full_steps == STEPS_BY_CALLER).then_some(next)
+        });
         if next.is_some() {
-            self.drive(epoch, now + PROGRESS_EVERY);
+            self.start_timer(serial, now + PROGRESS_EVERY);
+        } else if cell.is_begun() {
+            self.complete(&cell);
         }
         cell
     }
 
-    fn drive(&self, epoch: u64, mut progress_at: Instant) {
-        let (tree, id) = (self.shared.tree.clone(), self.shared.id);
+    fn start_timer(&self, serial: u64, mut progress_at: Instant) {
+        let scope = self.uncounted();
         driver::drive(self.changed(), move || {
-            tree.update(|nodes, effects| {
-                let next = nodes.step(id, epoch, effects)?;
-                let now = driver::now();
-                if now >= progress_at {
-                    effects.logs.extend(nodes.progress(id, now));
+            scope.shared.tree.take_turn(|nodes, step| {
+                let (next, now) = (nodes.carry_out(&scope, serial, step)?, step.now());
+                let is_late = now >= progress_at + PROGRESS_EVERY;
+                if now >= progress_at && nodes.log_progress(scope.shared.id, is_late, step) {
                     progress_at = now + PROGRESS_EVERY;
                 }
-                Some(next.min(progress_at))
+                Some(match next {
+                    Due::Now => now,
+                    Due::At(at) => at.min(progress_at),
+                    Due::Never => progress_at,
+                })
             })
         });
     }
 
     pub(crate) fn resume(&self) -> Result<(), ControlError> {
-        self.shared.tree.update(|nodes, effects| {
-            let node = &nodes[self.shared.id];
-            if (Status { stage: node.stage, plan: node.plan }).is_shutting_down() {
-                return Err(ControlError::ShutDown);
-            }
-            if node.parent.is_some_and(|parent| nodes[parent].plan.is_some()) {
-                return Err(ControlError::ParentDraining);
-            }
-            let node = &mut nodes[self.shared.id];
-            node.order = None;
-            node.own.hand_over = None;
-            nodes.refresh(self.shared.id, driver::now(), effects);
-            Ok(())
-        })
+        self.until_some(|nodes, step| nodes.resume(self.shared.id, step))?;
+        self.pass_down();
+        Ok(())
     }
 
     pub(crate) fn set_hand_over(&self, address: Option<Arc<str>>) {
-        self.shared.tree.update(|nodes, effects| {
-            nodes[self.shared.id].own.hand_over = address;
-            nodes.refresh(self.shared.id, driver::now(), effects);
-        });
+        self.change(|own| own.hand_over = address);
     }
 
     /// Sets the stage that the scope is in, instead of running, while no stop is under way.
     #[cfg(feature = "lifecycle")]
-    pub(crate) fn set_base_stage(&self, stage: Option<Stage>) {
-        self.shared.tree.update(|nodes, effects| {
-            nodes[self.shared.id].own.base_stage = stage;
-            nodes.refresh(self.shared.id, driver::now(), effects);
+    pub(crate) fn set_base_stage(&self, stage: Option<crate::schedule::plan::Stage>) {
+        self.change(|own| own.base_stage = stage);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Overrides)) {
+        self.shared.tree.update(|nodes, step| nodes.change(self.shared.id, change, step));
+        self.pass_down();
+    }
+
+    /// Returns when every scope below has heard of a change.
+    fn pass_down(&self) {
+        self.until_some(|nodes, step| {
+            (nodes.advance(self.shared.id, step) != Due::Now).then_some(())
         });
     }
 
     /// Returns false if the tree has the other kind of trigger.
     #[cfg(feature = "signal")]
-    pub(crate) fn claim(&self, trigger: super::Trigger) -> bool {
-        *self.shared.tree.0.lock().trigger.get_or_insert(trigger) == trigger
+    pub(crate) fn claim(&self, trigger: Trigger) -> bool {
+        *self.shared.tree.trigger.get_or_init(|| trigger) == trigger
     }
 
     /// What [`Self::claim`] would return now.
     #[cfg(feature = "signal")]
-    pub(crate) fn may_claim(&self, trigger: super::Trigger) -> bool {
-        self.shared.tree.0.lock().trigger.is_none_or(|claimed| claimed == trigger)
+    pub(crate) fn may_claim(&self, trigger: Trigger) -> bool {
+        self.shared.tree.trigger.get().is_none_or(|claimed| *claimed == trigger)
     }
 
-    // The rest are asked through a handle or a ticket, either of which keeps the node.
-
-    pub(crate) fn status(&self) -> Status {
-        let nodes = self.shared.tree.0.lock();
-        Status { stage: nodes[self.shared.id].stage, plan: nodes[self.shared.id].plan }
-    }
-
-    #[cfg(feature = "lifecycle")]
-    pub(crate) fn depth(&self) -> usize {
-        self.shared.tree.0.lock()[self.shared.id].depth
-    }
-
-    pub(crate) fn stopped(&self) -> ReportCell {
-        self.shared.tree.0.lock()[self.shared.id].stopped.clone()
+    /// Where the report of the scope's shutdown is, or will be.
+    pub(crate) fn stopped(&self) -> Arc<ReportCell> {
+        let Shared { tree, id, .. } = &*self.shared;
+        tree.update(|nodes, step| nodes.report_cell(*id, Strength::Shutdown, step))
     }
 
     pub(crate) fn report(&self) -> ShutdownReport {
-        self.shared.tree.0.lock().report(self.shared.id, driver::now())
+        let cell = self.shared.tree.update(|nodes, step| nodes.live_report(self.shared.id, step));
+        self.complete(&cell).clone()
     }
 
+    fn complete<'a>(&self, begun: &'a Arc<ReportCell>) -> &'a ShutdownReport {
+        loop {
+            match begun.get() {
+                Some(report) => return report,
+                None => self.continue_report(begun),
+            }
+        }
+    }
+
+    /// Takes a step towards a report that has been begun.
+    pub(crate) fn continue_report(&self, cell: &Arc<ReportCell>) {
+        self.shared.tree.take_turn(|nodes, step| nodes.continue_report(cell, step));
+    }
+
+    /// How many streams and permits are held in and below the scope.
     pub(crate) fn held(&self) -> u64 {
-        self.shared.tree.0.lock().total(self.shared.id).held
+        let id = self.shared.id;
+        self.until_some(|nodes, step| nodes.count(id, step).then(|| nodes.held(id)))
     }
 
+    /// `None` if there was a moment during this call when nothing in or below the scope was held.
+    /// Otherwise a listener that fires when it is worth asking again.
     pub(crate) fn watch_held(&self) -> Option<Listener> {
-        self.shared.tree.0.lock().watch_held(self.shared.id)
-    }
-}
-
-impl Nodes {
-    /// One step of an order, unless it has been replaced or its scope removed.
-    fn step(&mut self, id: Id, epoch: u64, effects: &mut Effects) -> Option<Instant> {
-        self.by_id.get(&id).filter(|node| node.epoch == epoch)?;
-        self.advance(id, driver::now(), effects)
-    }
-
-    fn progress(&self, id: Id, now: Instant) -> Option<Log> {
-        let (node, plan) = (&self[id], self[id].plan?);
-        let deadline = if node.stage == Stage::Closing { plan.end_at } else { plan.close_at };
-        Some(Log::Progress {
-            scope: node.shared().policy.name.clone(),
-            stage: node.stage,
-            open: self.total(id).open,
-            elapsed: now - plan.began,
-            left: plan::time_left(deadline, now),
+        let id = self.shared.id;
+        self.until_some(|nodes, step| {
+            let is_exact = nodes.count(id, step);
+            // A count above zero need not be exact, since its fall to zero is never missed.
+            match nodes.held(id) {
+                0 => is_exact.then_some(None),
+                _ => Some(Some(nodes.on_release(id))),
+            }
         })
+    }
+
+    fn until_some<T>(&self, mut take_step: impl FnMut(&mut Nodes, &mut Step) -> Option<T>) -> T {
+        loop {
+            if let Some(result) = self.shared.tree.take_turn(&mut take_step) {
+                return result;
+            }
+        }
     }
 }

@@ -44,12 +44,6 @@ pub(crate) struct Origin {
     pub(crate) hand_over: Option<Arc<str>>,
 }
 
-impl Origin {
-    pub(super) fn new(policy: &policy::Policy, hand_over: Option<Arc<str>>) -> Arc<Self> {
-        Arc::new(Self { scope: policy.name.clone(), retry_after: policy.retry_after, hand_over })
-    }
-}
-
 impl ShutdownInProgress {
     pub(crate) fn new(origin: Arc<Origin>, reason: Reason, server_stays: bool) -> Self {
         let flag = if server_stays { SERVER_STAYS } else { 0 };

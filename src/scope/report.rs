@@ -27,8 +27,10 @@ pub struct ShutdownReport {
     pub(crate) stage: crate::Stage,
     pub(crate) elapsed: Duration,
     pub(crate) forced: bool,
-    pub(crate) scopes: BTreeMap<Arc<str>, Tally>,
-    pub(crate) held: Vec<Held>,
+    pub(crate) total: Tally,
+    /// Shared, since every waiter gets a clone.
+    pub(crate) scopes: Arc<BTreeMap<Arc<str>, Tally>>,
+    pub(crate) held: Arc<[Held]>,
     pub(crate) connections_cut: usize,
 }
 
@@ -50,7 +52,7 @@ impl ShutdownReport {
 
     /// The sum over all scopes.
     pub fn counts(&self) -> Counts {
-        Counts(self.scopes.values().fold(Tally::default(), |sum, tally| sum.plus(*tally)))
+        Counts(self.total)
     }
 
     /// Each scope's own counts, in order of name. Scopes with one name are merged. Of those that

@@ -3,7 +3,7 @@
 use std::task::{Context, Poll, Waker};
 
 use super::{Kind, Scope, ShutdownInProgress};
-use crate::registry::{Outcome, Reason, Slot, contain};
+use crate::registry::{Departure, Outcome, Reason, Slot, contain};
 
 /// Counts until it is dropped, so it is declared after whatever it accounts for.
 pub(crate) struct Ticket {
@@ -45,12 +45,20 @@ impl Ticket {
     /// task that is parked here already gets `Pending` without a second look.
     #[inline]
     pub(crate) fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.slot.poll_closed(cx)
+        if self.slot.remembers(cx.waker()) { Poll::Pending } else { self.park_task(cx.waker()) }
+    }
+
+    #[inline(never)]
+    fn park_task(&mut self, waker: &Waker) -> Poll<()> {
+        let waker = waker.clone();
+        self.slot.remember(&waker);
+        self.park(waker)
     }
 
     /// Replaces the waker that a close wakes, unless the ticket is closed already.
+    #[inline]
     pub(crate) fn park(&self, waker: Waker) -> Poll<()> {
-        self.slot.park(waker)
+        self.scope().shared.registry.park(&self.slot, waker)
     }
 
     /// The error for a ticket that has been seen closed.
@@ -59,34 +67,36 @@ impl Ticket {
     }
 
     /// Closes this ticket alone, as a shutdown would, unless it has ended.
-    #[allow(dead_code, reason = "for the features")]
+    #[allow(dead_code, reason = "only some features ask")]
     pub(crate) fn close(&self, reason: Reason) {
-        if let (_, Some(waker)) = self.leave(Outcome::Closed(reason), false) {
+        if let Some(waker) = self.leave(self.scope(), Outcome::Closed(reason), false).waker {
             contain(|| waker.wake());
         }
     }
 
     /// Stops being open but stays held. From here on, nothing can close it.
     pub(crate) fn end(&self) -> Outcome {
-        self.leave(self.outcome, false).0
+        self.leave(self.scope(), self.outcome, false).outcome
     }
 
     #[inline]
-    fn leave(&self, outcome: Outcome, release: bool) -> (Outcome, Option<Waker>) {
-        let (outcome, waker, emptied) = self.slot.leave(outcome, release);
-        if emptied {
-            self.scope().emptied();
+    fn leave(&self, scope: &Scope, outcome: Outcome, release: bool) -> Departure {
+        scope.catch_up();
+        let departure = scope.shared.registry.end(&self.slot, outcome, release);
+        if departure.notify {
+            scope.notify();
         }
-        (outcome, waker)
+        departure
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let (outcome, _) = self.leave(self.outcome, true);
+        let scope = self.scope();
+        let departure = self.leave(scope, self.outcome, true);
         if self.kind == Kind::Stream {
-            let scope = self.scope();
-            scope.shared.meters.released(&scope.policy().name, outcome);
+            scope.shared.meters.add_open(-1.0);
+            scope.shared.meters.ended(departure.outcome);
         }
     }
 }

@@ -9,6 +9,7 @@ mod durations;
 mod errors;
 mod events;
 mod foreign_code;
+mod large_trees;
 mod lifetimes;
 #[cfg(feature = "metrics")]
 mod meters;

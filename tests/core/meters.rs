@@ -44,6 +44,23 @@ async fn open_streams_and_endings_are_recorded_by_scope_and_reason() {
     );
 }
 
+#[test]
+fn only_100_names_get_a_label_and_the_rest_count_under_their_parents() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let peers = ShutdownManager::close_immediately().scope("peers").build();
+    for number in (0..10_000).chain([0]) {
+        drop(idle(&peers.scope(number.to_string()).build()));
+    }
+    let text = recorder.handle().render();
+    // The root has one of the labels, and has recorded nothing.
+    assert_eq!(text.lines().filter(|line| line.starts_with("stream_shutdown_")).count(), 2 * 99);
+    for (scope, dropped) in [("0", 2), ("97", 1), ("peers", 10_000 - 98)] {
+        let line = format!("endings_total{{scope=\"{scope}\",reason=\"dropped\"}} {dropped}\n");
+        assert!(text.contains(&line), "{line}");
+    }
+}
+
 struct Panicking;
 
 impl Recorder for Panicking {

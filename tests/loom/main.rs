@@ -16,5 +16,8 @@ mod schedule;
 mod sync;
 
 mod models;
+mod scopes;
+mod support;
+mod timers;
 
 use schedule::plan::Stage;

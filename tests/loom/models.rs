@@ -1,75 +1,17 @@
-//! A lost wake-up shows as a deadlock, which loom reports.
+//! Streams, permits and scopes against a stop.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
-use std::time::Duration;
+use std::task::{Context, Wake};
 
-use futures::stream::{self, Pending, Stream, StreamExt};
+use futures::stream::{self, StreamExt};
 use loom::future::block_on;
-use loom::thread::{self, JoinHandle};
 
 use crate::manager::ShutdownManager;
 use crate::registry::Reason;
 use crate::schedule::driver;
-use crate::scope::ShutdownInProgress;
-use crate::stream::Tracked;
+use crate::support::*;
 use crate::{Stage, sync};
-
-const GRACE: Duration = Duration::from_secs(1);
-
-fn model(test: fn()) {
-    model_with_preemptions(3, test);
-}
-
-fn model_with_preemptions(bound: usize, test: fn()) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(bound);
-    builder.max_branches = 10_000;
-    builder.check(move || {
-        let whole = move || {
-            test();
-            driver::forget_timers();
-        };
-        spawn(0, whole).join().unwrap();
-    });
-}
-
-/// Loom's default stack is too small for a debug build of a page.
-fn spawn<T: Send + 'static>(
-    shard: usize,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> JoinHandle<T> {
-    let thread = thread::Builder::new().stack_size(1 << 15).spawn(move || {
-        sync::use_shard(shard);
-        work()
-    });
-    thread.unwrap()
-}
-
-fn beside<T: Send + 'static>(
-    manager: &ShutdownManager,
-    work: impl FnOnce(&ShutdownManager) -> T + Send + 'static,
-) -> JoinHandle<T> {
-    let manager = manager.clone();
-    spawn(1, move || work(&manager))
-}
-
-fn idle(manager: &ShutdownManager) -> Tracked<Pending<()>> {
-    manager.track(stream::pending())
-}
-
-fn now<F: Future>(future: F) -> Option<F::Output> {
-    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => None,
-    }
-}
-
-fn reason(item: Option<Result<(), ShutdownInProgress>>) -> Reason {
-    item.expect("a stream that is cut short must not look complete").unwrap_err().reason()
-}
 
 #[test]
 fn a_track_that_races_a_shutdown_is_refused_or_closed() {
@@ -255,7 +197,8 @@ fn a_scope_made_as_its_parent_shuts_down_is_not_missed() {
 fn a_scope_whose_last_handle_and_last_stream_go_at_once_is_freed() {
     model(|| {
         let manager = ShutdownManager::close_immediately();
-        let scope = manager.scope("scope").build();
+        // A new name would be kept as a metric label.
+        let scope = manager.scope("root").build();
         let (stream, name) = (idle(&scope), Arc::downgrade(&scope.as_scope().policy().name));
         let dropper = spawn(1, move || drop(stream));
         drop(scope);

@@ -9,6 +9,7 @@ pub(crate) mod policy;
 
 pub(crate) mod driver {
     use std::cell::{Cell, RefCell};
+    use std::iter;
     use std::time::Duration;
 
     use tokio::time::Instant;
@@ -31,10 +32,14 @@ pub(crate) mod driver {
         TIMERS.with_borrow_mut(|timers| timers.push(Box::new(step)));
     }
 
-    /// Moves the clock on, and gives each timer one last step.
+    /// Moves the clock on, and steps each timer until it has nothing due.
     pub(crate) fn fire_after(time: Duration) {
         NOW.set(now() + time);
-        TIMERS.take().into_iter().for_each(|mut step| _ = step());
+        for mut step in TIMERS.take() {
+            if iter::repeat_with(&mut step).find(|next| *next != Some(now())).flatten().is_some() {
+                TIMERS.with_borrow_mut(|timers| timers.push(step));
+            }
+        }
     }
 
     pub(crate) fn forget_timers() {

@@ -1,0 +1,97 @@
+//! Orders that take several steps to go down a tree, and counts that take several to come up.
+
+use std::panic::Location;
+
+use futures::StreamExt;
+use loom::future::block_on;
+
+use crate::Stage;
+use crate::manager::ShutdownManager;
+use crate::registry::Reason;
+use crate::scope::{Entrance, Kind};
+use crate::support::*;
+
+#[test]
+fn whoever_sees_the_root_drain_is_refused_by_its_scopes() {
+    model(|| {
+        let manager = ShutdownManager::with_grace_period(GRACE);
+        let scope = manager.scope("a").build().scope("b").build();
+        let _stream = idle(&scope);
+        let stopper = beside(&manager, |manager| drop(manager.shutdown()));
+        if manager.stage() == Stage::Draining {
+            assert!(!scope.admit().unwrap_err().server_stays());
+        }
+        stopper.join().unwrap();
+    });
+}
+
+#[test]
+fn work_that_moves_between_scopes_shows_no_false_zero() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let scopes = [(); 2].map(|()| manager.scope("a").build());
+        let mut work = idle(&scopes[1]);
+        let mover = spawn(1, move || {
+            for scope in [0, 1] {
+                work = idle(&scopes[scope]);
+            }
+            work
+        });
+        assert!(now(manager.released()).is_none());
+        assert_ne!(manager.active(), 0);
+        drop(mover.join().unwrap());
+    });
+}
+
+#[test]
+fn a_release_in_a_grandchild_that_races_a_count_wakes_released() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let middle = manager.scope("a").build();
+        let stream = idle(&middle.scope("b").build());
+        let dropper = spawn(1, move || drop(stream));
+        assert!(middle.active() <= 1);
+        block_on(manager.released());
+        dropper.join().unwrap();
+    });
+}
+
+#[test]
+fn a_scope_that_is_removed_between_two_steps_of_a_report_is_counted_once() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let streams = [(); 2].map(|()| idle(&manager.scope("a").build()));
+        manager.shutdown();
+        let dropper = spawn(1, move || drop(streams));
+        assert_eq!(manager.report().counts().closed(), 2);
+        dropper.join().unwrap();
+    });
+}
+
+#[test]
+fn a_scope_that_gains_shards_as_it_shuts_down_misses_no_stream() {
+    model(|| {
+        let scope = ShutdownManager::close_immediately().scope("a").build();
+        let tracker = beside(&scope, |scope| [idle(scope), idle(scope)]);
+        scope.force();
+        for mut stream in tracker.join().unwrap() {
+            let reason = reason(now(stream.next()).expect("the stream was missed"));
+            assert!(matches!(reason, Reason::Refused | Reason::Forced));
+        }
+    });
+}
+
+#[test]
+fn a_handle_taken_from_a_ticket_keeps_its_scope_within_reach() {
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let scope = manager.scope("a").build();
+        let ticket = scope.enter(Kind::Stream, Location::caller()).unwrap();
+        let taker = spawn(1, move || ticket.scope().clone());
+        drop(scope);
+        let scope = taker.join().unwrap();
+        let ticket = scope.enter(Entrance::Late, Kind::Stream, Location::caller()).unwrap();
+        manager.force();
+        assert!(ticket.is_closed());
+    });
+}
