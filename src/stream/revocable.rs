@@ -5,6 +5,7 @@
 //! ending to the consumer, which reads the ticket's flag under the lock before it puts it back.
 
 use std::fmt;
+use std::panic::Location;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
@@ -13,23 +14,26 @@ use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, FusedStream, Stream};
 use tokio::runtime::Handle;
 
+use super::Permit;
+use super::ending::{Ending, Wrap};
 use super::passivation::{self, Passivation};
 use crate::registry::{Outcome, contain};
-use crate::scope::{ShutdownInProgress, Ticket};
+use crate::scope::{Kind, ShutdownInProgress, Ticket};
 use crate::sync::Mutex;
 
 /// A boxed stream that follows the rules of [`Tracked`](crate::Tracked), except that its source is
 /// dropped as soon as it is closed, polled or not.
 ///
-/// It comes from [`track_revocable`](crate::ShutdownManager::track_revocable) or
-/// [`activate`](crate::ShutdownManager::activate).
+/// It comes from [`track_revocable`](crate::ShutdownManager::track_revocable),
+/// [`activate`](crate::ShutdownManager::activate) or a revocable `QueryLayer`.
 ///
 /// # Cancel safety
 ///
 /// It buffers nothing, so taking its next item is as cancel safe as taking the source's.
 #[must_use = "a tracked stream delays shutdown until it ends or is dropped"]
-pub struct Revocable<T> {
+pub struct Revocable<T, E = Wrap> {
     cell: Arc<Mutex<Cell<T>>>,
+    ending: E,
     terminated: bool,
 }
 
@@ -90,11 +94,31 @@ impl<T: 'static> Revocable<T> {
 
     fn empty(error: Option<ShutdownInProgress>) -> Self {
         let cell = Cell { live: None, error, consumer: None };
-        Self { cell: Arc::new(Mutex::new(cell)), terminated: false }
+        Self { cell: Arc::new(Mutex::new(cell)), ending: Wrap, terminated: false }
+    }
+
+    #[cfg(feature = "tower")]
+    pub(crate) fn with_ending<E>(self, ending: E) -> Revocable<T, E> {
+        Revocable { cell: self.cell, ending, terminated: self.terminated }
     }
 }
 
-impl<T> Revocable<T> {
+impl Permit {
+    /// Like [`ShutdownManager::track_revocable`](crate::ShutdownManager::track_revocable), but
+    /// admitted as [`track`](Self::track) is: even while draining, until this permit is closed.
+    #[track_caller]
+    pub fn track_revocable<S>(&self, stream: S) -> Revocable<S::Item>
+    where
+        S: Stream<Item: 'static> + Send + 'static,
+    {
+        match self.child(Kind::Stream, Location::caller()) {
+            Ok(ticket) => Revocable::without_hook(stream.boxed(), ticket),
+            Err(error) => Revocable::refused(error),
+        }
+    }
+}
+
+impl<T, E> Revocable<T, E> {
     /// Returns false if the stream has been closed, and ends it instead.
     fn put_back(&self, mut live: Live<T>, consumer: Option<Waker>) -> bool {
         let mut cell = self.cell.lock();
@@ -110,8 +134,8 @@ impl<T> Revocable<T> {
     }
 }
 
-impl<T> Stream for Revocable<T> {
-    type Item = Result<T, ShutdownInProgress>;
+impl<T, E: Ending<T> + Unpin> Stream for Revocable<T, E> {
+    type Item = E::Item;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let live = self.cell.lock().live.take();
@@ -123,7 +147,7 @@ impl<T> Stream for Revocable<T> {
                         passivation.note(&item);
                     }
                     self.put_back(live, None);
-                    return Poll::Ready(Some(Ok(item)));
+                    return Poll::Ready(Some(E::pass(item)));
                 }
                 Poll::Ready(None) => ticket.set_outcome(Outcome::Finished),
                 Poll::Pending => {
@@ -134,17 +158,18 @@ impl<T> Stream for Revocable<T> {
             }
         }
         self.terminated = true;
-        Poll::Ready(self.cell.lock().error.take().map(Err))
+        let error = self.cell.lock().error.take();
+        Poll::Ready(error.and_then(|error| self.ending.last(error)))
     }
 }
 
-impl<T> FusedStream for Revocable<T> {
+impl<T, E: Ending<T> + Unpin> FusedStream for Revocable<T, E> {
     fn is_terminated(&self) -> bool {
         self.terminated
     }
 }
 
-impl<T> fmt::Debug for Revocable<T> {
+impl<T, E> fmt::Debug for Revocable<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Revocable").field("terminated", &self.terminated).finish_non_exhaustive()
     }

@@ -94,3 +94,49 @@ fn a_fallible_layer_keeps_the_item_type() {
     manager.shutdown();
     assert!(items.next().unwrap().unwrap_err().is::<ShutdownInProgress>());
 }
+
+#[test]
+fn a_revocable_layer_drops_the_source_of_a_stalled_consumer() {
+    let (manager, (source, feed)) = (ShutdownManager::close_immediately(), source());
+    let mut source = Some(source);
+    let handler =
+        service_fn(|()| future::ready(Ok::<_, ShutdownInProgress>(source.take().unwrap())));
+    let mut bus = QueryLayer::new(&manager).revocable().layer(handler);
+    let mut stream = ready(bus.call(())).unwrap();
+    feed.send(1);
+    assert_eq!((stream.step(), manager.active()), (Item(1), 1));
+    manager.shutdown();
+    assert_eq!((feed.is_dropped(), manager.active()), (true, 0));
+    assert_eq!([stream.step(), stream.step()], [CLOSED, End]);
+    assert_eq!(ready(bus.call(())).unwrap_err().reason(), Reason::Refused);
+}
+
+#[test]
+fn a_layer_is_fallible_and_revocable_in_either_order() {
+    let manager = ShutdownManager::close_immediately();
+    let handler = service_fn(|()| {
+        let rows = stream::iter([Err("bad row".into()), Ok::<_, BoxError>(7), Ok(8)]);
+        future::ready(Ok::<_, BoxError>(rows))
+    });
+    let layer = || QueryLayer::new(&manager);
+    let mut both = [layer().fallible().revocable(), layer().revocable().fallible()].map(|layer| {
+        futures::executor::block_on_stream(ready(layer.layer(handler).call(())).unwrap())
+    });
+    for items in &mut both {
+        assert_eq!(items.next().unwrap().unwrap_err().to_string(), "bad row");
+        assert_eq!(items.next().unwrap().unwrap(), 7);
+    }
+    manager.shutdown();
+    assert_eq!(manager.active(), 0);
+    for items in &mut both {
+        assert!(items.next().unwrap().unwrap_err().is::<ShutdownInProgress>());
+        assert!(items.next().is_none());
+    }
+}
+
+#[test]
+fn the_inner_service_can_be_reached() {
+    let mut bus = QueryLayer::<()>::new(&ShutdownManager::close_immediately()).layer(1);
+    *bus.get_mut() += 1;
+    assert_eq!((*bus.get_ref(), bus.into_inner()), (2, 2));
+}

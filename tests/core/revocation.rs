@@ -83,3 +83,19 @@ fn a_close_during_a_poll_is_finished_by_the_consumer() {
         assert_eq!(stream.step(), expected[1]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_admits_one_while_draining_and_refuses_one_after_its_close() {
+    let manager = graceful(5);
+    let permit = manager.admit().unwrap();
+    let shutdown = manager.shutdown();
+    let (source, feed) = source();
+    let mut stream = permit.track_revocable(source);
+    feed.send(1);
+    assert_eq!(stream.step(), Item(1));
+    shutdown.await;
+    settle().await;
+    assert_eq!((feed.is_dropped(), manager.active()), (true, 1));
+    assert_eq!(stream.step(), CLOSED);
+    assert_eq!(permit.track_revocable(stream::pending::<u32>()).step(), REFUSED);
+}
