@@ -63,7 +63,7 @@ mod manager;
 pub mod lifecycle;
 // It has a feature of its own, so it is built without the rest of its folder.
 #[cfg(feature = "signal")]
-#[path = "lifecycle/signal.rs"]
+#[path = "lifecycle/signal/mod.rs"]
 mod signal;
 
 #[cfg(feature = "tower")]

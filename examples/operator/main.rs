@@ -26,7 +26,6 @@ use stream_shutdown::http::ShutdownLayer;
 use stream_shutdown::lifecycle::{Lifecycle, LifecycleReport, Phase, Probes};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
-use tokio_util::sync::CancellationToken;
 
 /// Serves a live count at /events, a short one at /export, /healthz, /readyz and /metrics.
 ///
@@ -77,7 +76,7 @@ async fn run(flags: Flags) -> Result<LifecycleReport, BoxError> {
     let listener = common::listen(&flags.listen).await?;
     let address = listener.local_addr()?;
     stream_shutdown::axum::serve(listener, app, &streams).register_shutdown(&lifecycle);
-    lifecycle.on_start(Phase::ANNOUNCE, "address", async move {
+    lifecycle.on_ready("address", async move {
         println!("listening on http://{address}");
         Ok(())
     });
@@ -87,21 +86,14 @@ async fn run(flags: Flags) -> Result<LifecycleReport, BoxError> {
 /// A worker that starts before any stream is admitted, and stops after the last is released.
 fn counter(lifecycle: &Lifecycle) -> watch::Receiver<u64> {
     let (count, readers) = watch::channel(0);
-    let stop = CancellationToken::new();
-    let work = stop.clone().run_until_cancelled_owned(async move {
+    lifecycle.worker(Phase::WORKERS, "counter", |mut stop| async move {
         let mut interval = tokio::time::interval(Duration::from_millis(100));
         loop {
-            interval.tick().await;
-            count.send_modify(|count| *count += 1);
+            tokio::select! {
+                _ = interval.tick() => count.send_modify(|count| *count += 1),
+                () = &mut stop => return Ok(()),
+            }
         }
-    });
-    lifecycle.on_start(Phase::WORKERS, "counter", async {
-        tokio::spawn(work);
-        Ok(())
-    });
-    lifecycle.on_stop(Phase::WORKERS, "counter", async move {
-        stop.cancel();
-        Ok(())
     });
     readers
 }

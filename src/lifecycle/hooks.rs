@@ -9,9 +9,11 @@ use tokio::task::{self, JoinSet};
 use super::HookFailure;
 use crate::scope::BoxError;
 
+pub(super) type HookFuture<T = ()> = BoxFuture<'static, Result<T, BoxError>>;
+
 pub(super) struct Hook<T = ()> {
     pub(super) name: Arc<str>,
-    pub(super) future: BoxFuture<'static, Result<T, BoxError>>,
+    pub(super) future: HookFuture<T>,
 }
 
 /// Dropping it drops the hooks that are left.
@@ -42,12 +44,21 @@ impl<T: Send + 'static> Running<T> {
         Some(result.map_err(|error| HookFailure::new(name, error)))
     }
 
+    /// Waits until a hook fails, which may be never. Cancel safe.
+    pub(super) async fn failure(&mut self) -> HookFailure {
+        loop {
+            match self.next().await {
+                Some(Ok(_)) => {}
+                Some(Err(failure)) => return failure,
+                None => std::future::pending().await,
+            }
+        }
+    }
+
     /// Drops the hooks that have not ended, and gives each the same cause.
     pub(super) fn give_up(mut self, cause: &str) -> Vec<Result<T, HookFailure>> {
-        let mut results = Vec::new();
-        while let Some(Some(result)) = task::unconstrained(self.next()).now_or_never() {
-            results.push(result);
-        }
+        let ended = std::iter::from_fn(|| task::unconstrained(self.next()).now_or_never()?);
+        let mut results: Vec<_> = ended.collect();
         results.extend(self.names.into_iter().map(|(_, name)| Err(HookFailure::new(name, cause))));
         results
     }

@@ -23,6 +23,8 @@ mod hooks;
 mod probes;
 mod report;
 mod run;
+mod stopping;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -35,6 +37,8 @@ use tokio::sync::watch;
 use self::hooks::Hook;
 pub use self::probes::{ProbeFailure, Probes};
 pub use self::report::{HookFailure, LifecycleReport};
+pub use self::workers::Stop;
+use self::workers::Worker;
 use crate::manager::ShutdownManager;
 use crate::registry::contain;
 use crate::schedule::plan::Stage;
@@ -53,7 +57,8 @@ impl Phase {
     pub const WORKERS: Self = Self(1000);
     /// Where registered managers and servers stop.
     pub const STREAMS: Self = Self(2000);
-    /// Telling others that this process exists, as in a service registry. First to stop.
+    /// First to stop: withdrawing from a service registry. Its start hooks run before anything is
+    /// admitted, so announce from [`Lifecycle::on_ready`].
     pub const ANNOUNCE: Self = Self(3000);
 
     /// The phase that starts this many places later, and so stops that many earlier.
@@ -63,7 +68,7 @@ impl Phase {
     }
 }
 
-/// Named start and stop hooks in ordered [phases](Phase), under one deadline.
+/// Named hooks and [workers](Self::worker) in ordered [phases](Phase), under one deadline.
 ///
 /// Hooks of one phase run concurrently, each as a task. A hook is a future, so it does nothing until
 /// its turn.
@@ -77,6 +82,7 @@ pub struct Lifecycle {
 #[derive(Default)]
 struct Parts {
     phases: BTreeMap<Phase, Hooks>,
+    ready: Vec<Hook>,
     managers: Vec<Registered>,
     /// Registrations that were refused.
     failures: Vec<HookFailure>,
@@ -85,6 +91,7 @@ struct Parts {
 #[derive(Default)]
 struct Hooks {
     start: Vec<Hook>,
+    workers: Vec<Worker>,
     stop: Vec<Hook>,
     timeout: Option<Duration>,
 }
@@ -121,6 +128,37 @@ impl Lifecycle {
         self
     }
 
+    /// Adds a hook that runs once every phase has started and admission is open. This is the place
+    /// to tell systemd or a service registry that the process is ready.
+    ///
+    /// If it fails or panics, the process stops in order. It does not run after a start that did not
+    /// complete. If it is still running when the stop begins, it is dropped, which is no failure.
+    ///
+    /// ```
+    /// use stream_shutdown::ShutdownManager;
+    /// use stream_shutdown::lifecycle::Lifecycle;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// let lifecycle = Lifecycle::new();
+    /// let streams = ShutdownManager::close_immediately().register_shutdown(&lifecycle);
+    /// lifecycle.on_ready("self-test", async move {
+    ///     drop(streams.admit()?);
+    ///     streams.shutdown();
+    ///     Ok(())
+    /// });
+    /// assert!(lifecycle.run().await.failures().is_empty());
+    /// # }
+    /// ```
+    pub fn on_ready(
+        &self,
+        name: impl AsRef<str>,
+        hook: impl Future<Output = Result<(), BoxError>> + Send + 'static,
+    ) -> &Self {
+        let hook = Hook { name: name.as_ref().into(), future: hook.boxed() };
+        self.parts.lock().ready.push(hook);
+        self
+    }
+
     /// Adds a stop hook. If it fails, panics or hangs, that is reported and the others still run.
     ///
     /// After a start that did not complete, it runs only if its phase was reached and no start hook
@@ -136,8 +174,8 @@ impl Lifecycle {
         self
     }
 
-    /// Sets how long a phase may take to stop. Hooks that are still running then are dropped, and
-    /// in [`Phase::STREAMS`] managers are forced.
+    /// Sets how long a phase may take to stop. Hooks and workers that are still running then are
+    /// dropped, and in [`Phase::STREAMS`] managers are forced.
     ///
     /// By default hooks get ten seconds, and managers as long as their policy says.
     pub fn phase_timeout(&self, phase: Phase, timeout: Duration) -> &Self {

@@ -50,7 +50,7 @@ impl LifecycleReport {
         results.into_iter().filter_map(Result::err).for_each(|failure| self.fail(failure));
     }
 
-    /// The hooks that did not succeed, start hooks first.
+    /// The hooks and workers that did not succeed. One that caused the stop comes first.
     pub fn failures(&self) -> &[HookFailure] {
         &self.failures
     }
@@ -71,7 +71,7 @@ impl LifecycleReport {
         self.elapsed
     }
 
-    /// Success, unless a hook failed or the stop was hurried.
+    /// Success, unless a hook or a worker failed or the stop was hurried.
     #[must_use]
     pub fn exit_code(&self) -> ExitCode {
         if self.failures.is_empty() && !self.hurried {
@@ -100,7 +100,7 @@ impl fmt::Display for LifecycleReport {
     }
 }
 
-/// A hook, a server or a registration that failed, panicked, hung or was interrupted.
+/// A hook, a worker, a server or a registration that failed, panicked, hung or was interrupted.
 #[derive(Debug)]
 pub struct HookFailure {
     name: Arc<str>,
@@ -112,7 +112,7 @@ impl HookFailure {
         Self { name, cause: cause.into() }
     }
 
-    /// The name that the hook was given.
+    /// The name that the hook or the worker was given.
     pub fn name(&self) -> &str {
         &self.name
     }

@@ -1,73 +1,72 @@
-//! The way up, and the way down.
+//! Running a lifecycle: starting its phases, and waiting for a reason to stop.
 
 use std::future::pending;
 use std::mem;
 use std::pin::pin;
-use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, future};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::task;
+use tokio::time::{Instant, timeout};
 
 use super::hooks::{Hook, Running};
+use super::stopping::until_hurried;
+use super::workers::{self, Workers};
 use super::{HookFailure, Hooks, Lifecycle, LifecycleReport, Parts, Phase};
 use crate::manager::ShutdownManager;
 use crate::registry::contain;
 use crate::schedule::plan::Stage;
 use crate::scope::{ShutdownReport, Status};
-use crate::signal::Signals;
-
-const DEFAULT_PHASE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// What a phase gets once there is no time left. It covers a forced server's flush and cut.
-const LAST_CHANCE: Duration = Duration::from_millis(500);
+use crate::signal::Listener;
 
 impl Lifecycle {
-    /// Starts, waits for SIGTERM or Ctrl-C, and stops. A second signal [hurries](Self::hurried).
+    /// Starts, waits for a signal, and stops. A second signal [hurries](Self::hurried), and one that
+    /// comes a second or more after that ends the process at once. The signals are those of
+    /// [`shutdown_on_signal`](ShutdownManager::shutdown_on_signal).
     ///
-    /// It also stops when a registered server does, or when a registered manager that is not a scope
-    /// is shut down directly.
+    /// It also stops when a [worker](Self::worker) or a registered server does, or when a registered
+    /// manager that is not a scope is shut down directly.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the running hooks and servers, and runs no stop hook.
+    /// Dropping the future drops the running hooks, workers and servers, and runs no stop hook.
     pub async fn run(self) -> LifecycleReport {
-        let signals = Signals::listen().map_err(|error| {
+        let signals = Listener::new().map_err(|error| {
             self.parts.lock().failures.push(HookFailure::new("signals".into(), error))
         });
-        let Ok(mut signals) = signals else { return self.run_until(pending()).await };
+        let Ok(signals) = signals else { return self.run_until(pending()).await };
 
-        let (first, arrived) = tokio::sync::oneshot::channel();
         let hurried = self.hurried.clone();
-        let listen = async move {
-            signals.next().await;
-            let _ = first.send(());
-            signals.next().await;
+        let hurry = async {
+            signals.force_requested().await;
             hurried.send_replace(true);
             pending().await
         };
-        tokio::select! {
-            report = self.run_until(arrived.map(drop)) => report,
-            report = listen => report,
+        let note_deadline = async {
+            until_hurried(&hurried).await;
+            signals.note_forced();
+            pending().await
+        };
+        let report = tokio::select! {
+            report = self.run_until(signals.stop_requested()) => report,
+            never = hurry => never,
+            never = note_deadline => never,
+        };
+        if report.hurried {
+            signals.note_forced();
         }
+        report
     }
 
     /// Like [`run`](Self::run), but it stops when `stop` resolves, and does not listen for signals.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> LifecycleReport {
-        let mut run = Run::new(mem::take(&mut *self.parts.lock()), self.hurried);
+        let mut parts = mem::take(&mut *self.parts.lock());
+        let ready = mem::take(&mut parts.ready);
+        let mut run = Run::new(parts, self.hurried);
         let mut stop = pin!(either(stop, any_root_shut_down(run.managers.clone())));
         if run.start(stop.as_mut()).await {
-            run.managers.iter().for_each(|manager| manager.as_scope().set_base_stage(None));
-            contain(|| tracing::info!("started"));
-            tokio::select! {
-                () = stop => {}
-                Some(result) = run.flushes.next() => run.report.note(result),
-            }
-            run.managers
-                .iter()
-                .for_each(|manager| manager.as_scope().set_base_stage(Some(Stage::Unready)));
+            run.serve(ready, stop).await;
         }
 
         let (began, hurried, managers) =
@@ -89,15 +88,16 @@ impl Lifecycle {
     }
 }
 
-struct Run {
+pub(super) struct Run {
     /// In ascending order. Stop hooks with nothing to stop are removed.
-    phases: Vec<(Phase, Hooks)>,
-    managers: Vec<ShutdownManager>,
+    pub(super) phases: Vec<(Phase, Hooks)>,
+    pub(super) managers: Vec<ShutdownManager>,
+    pub(super) workers: Workers,
     /// The servers, from the outset so that probes are answered, and later each other manager.
-    flushes: Running<ShutdownReport>,
-    serverless: Vec<ShutdownManager>,
-    hurried: watch::Sender<bool>,
-    report: LifecycleReport,
+    pub(super) flushes: Running<ShutdownReport>,
+    pub(super) serverless: Vec<ShutdownManager>,
+    pub(super) hurried: watch::Sender<bool>,
+    pub(super) report: LifecycleReport,
 }
 
 impl Run {
@@ -106,6 +106,7 @@ impl Run {
         let mut run = Self {
             phases: parts.phases.into_iter().collect(),
             managers: Vec::new(),
+            workers: Workers::default(),
             flushes: Running::spawn([]),
             serverless: Vec::new(),
             hurried,
@@ -128,7 +129,7 @@ impl Run {
     /// Returns whether everything started.
     async fn start(&mut self, mut stop: impl Future<Output = ()> + Unpin) -> bool {
         let mut going = self.report.failures.is_empty();
-        for (_, hooks) in &mut self.phases {
+        for (phase, hooks) in &mut self.phases {
             if !going {
                 hooks.stop.clear();
                 continue;
@@ -138,6 +139,7 @@ impl Run {
             while going {
                 tokio::select! {
                     biased;
+                    end = self.workers.ended() => note_worker(&mut self.report, end, &mut stop),
                     result = starting.next() => match result {
                         None => break,
                         Some(Ok(())) => continue,
@@ -151,78 +153,45 @@ impl Run {
             self.report.note_all(starting.give_up("its start was interrupted"));
             let failed = &self.report.failures[known..];
             hooks.stop.retain(|hook| failed.iter().all(|failure| failure.name() != &*hook.name));
+            if going {
+                self.workers.start(*phase, mem::take(&mut hooks.workers));
+            }
         }
         going
     }
 
-    async fn stop(mut self) -> LifecycleReport {
-        contain(|| tracing::info!("stopping"));
-        for (phase, hooks) in mem::take(&mut self.phases).into_iter().rev() {
-            let stopping = Running::spawn(hooks.stop);
-            let limit = sleep(hooks.timeout.unwrap_or(DEFAULT_PHASE_TIMEOUT));
-            let hurried = self.hurried.clone();
-            let streams = async {
-                if phase == Phase::STREAMS {
-                    self.stop_streams(hooks.timeout).await
-                } else {
-                    Vec::new()
-                }
-            };
-            let (results, reports) = tokio::join!(finish(stopping, limit, &hurried), streams);
-            self.report.note_all(results);
-            reports.into_iter().for_each(|result| self.report.note(result));
-        }
-        self.report
-    }
-
-    async fn stop_streams(
-        &mut self,
-        limit: Option<Duration>,
-    ) -> Vec<Result<ShutdownReport, HookFailure>> {
-        // Parents first, so that a scope follows its parent's plan and does not make its own.
-        self.managers.sort_by_key(|manager| manager.as_scope().depth());
-        for manager in &self.managers {
-            if !manager.as_scope().status().is_shutting_down() {
-                manager.shutdown();
+    /// Opens admission, and waits for a reason to stop.
+    async fn serve(&mut self, ready: Vec<Hook>, mut stop: impl Future<Output = ()> + Unpin) {
+        self.set_base_stage(None);
+        contain(|| tracing::info!("started"));
+        // A process that is about to stop must not announce itself.
+        if !has_resolved(&mut stop) {
+            let mut ready = Running::spawn(ready);
+            tokio::select! {
+                biased;
+                end = self.workers.ended() => note_worker(&mut self.report, end, &mut stop),
+                failure = ready.failure() => self.report.fail(failure),
+                () = &mut stop => {}
+                Some(result) = self.flushes.next() => self.report.note(result),
             }
         }
-        let mut flushes = mem::replace(&mut self.flushes, Running::spawn([]));
-        for manager in self.serverless.drain(..) {
-            let name = Arc::clone(&manager.as_scope().policy().name);
-            let future = async move {
-                // A server that was spawned, and not registered, still has last bytes to send.
-                manager.flush(manager.as_scope().flushers().closed()).await;
-                Ok(manager.last_report())
-            };
-            flushes.add(Hook { name, future: future.boxed() });
-        }
-        let out_of_time = async {
-            sleep(limit.unwrap_or(Duration::MAX)).await;
-            self.managers.iter().for_each(ShutdownManager::force);
-            sleep(LAST_CHANCE).await;
-        };
-        finish(flushes, out_of_time, &self.hurried).await
+        self.set_base_stage(Some(Stage::Unready));
+    }
+
+    fn set_base_stage(&self, stage: Option<Stage>) {
+        self.managers.iter().for_each(|manager| manager.as_scope().set_base_stage(stage));
     }
 }
 
-async fn finish<T: Send + 'static>(
-    mut running: Running<T>,
-    out_of_time: impl Future<Output = ()>,
-    hurried: &watch::Sender<bool>,
-) -> Vec<Result<T, HookFailure>> {
-    let mut results = Vec::new();
-    let all_ended = async {
-        while let Some(result) = running.next().await {
-            results.push(result);
-        }
-    };
-    tokio::select! {
-        () = all_ended => {}
-        () = out_of_time => {}
-        () = until_hurried(hurried).then(|()| sleep(LAST_CHANCE)) => {}
+/// A worker may have seen the reason to stop first, as when it reads a stream that has been closed.
+fn note_worker(report: &mut LifecycleReport, end: HookFailure, stop: impl Future<Output = ()>) {
+    if !(workers::is_normal_end(&end) && has_resolved(stop)) {
+        report.fail(end);
     }
-    results.extend(running.give_up("it did not stop in time"));
-    results
+}
+
+fn has_resolved(future: impl Future<Output = ()>) -> bool {
+    task::unconstrained(future).now_or_never().is_some()
 }
 
 async fn either(one: impl Future<Output = ()>, other: impl Future<Output = ()>) {
@@ -236,8 +205,4 @@ async fn any_root_shut_down(managers: Vec<ShutdownManager>) {
     if shutdowns.next().await.is_none() {
         pending().await
     }
-}
-
-async fn until_hurried(hurried: &watch::Sender<bool>) {
-    let _ = hurried.subscribe().wait_for(|hurried| *hurried).await;
 }

@@ -8,4 +8,6 @@ mod support;
 mod deadlines;
 mod order;
 mod probes;
+mod ready;
 mod streams;
+mod workers;

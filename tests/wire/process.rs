@@ -62,6 +62,10 @@ impl Process {
     }
 
     pub async fn signal(&mut self, name: &str) {
+        if self.signalled.is_some() {
+            // Signals within 100 ms count as one.
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
         self.signalled.get_or_insert_with(Instant::now);
         let kill = format!("kill -{name} {}", self.child.id().unwrap());
         assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());

@@ -1,0 +1,70 @@
+//! What each signal means, given those before it. It is handed the time.
+
+use std::time::{Duration, Instant};
+
+/// A terminal signals a whole process group, and a wrapper in it passes the same signal on.
+const SAME_SIGNAL_WITHIN: Duration = Duration::from_millis(100);
+
+/// What a force gets to work, before a signal ends the process.
+const EXIT_AFTER_FORCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Escalation {
+    first_signal: Option<Instant>,
+    forced: Option<Instant>,
+}
+
+impl Escalation {
+    pub(super) fn note_signal(&mut self, now: Instant) {
+        if now.duration_since(*self.first_signal.get_or_insert(now)) > SAME_SIGNAL_WITHIN {
+            self.note_forced(now);
+        }
+    }
+
+    pub(super) fn note_forced(&mut self, now: Instant) {
+        self.forced.get_or_insert(now);
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.first_signal.is_some()
+    }
+
+    pub(super) fn is_forced(&self) -> bool {
+        self.forced.is_some()
+    }
+
+    /// Whether a signal at this time should end the process.
+    pub(super) fn is_stuck(&self, now: Instant) -> bool {
+        self.forced.is_some_and(|forced| now.duration_since(forced) >= EXIT_AFTER_FORCE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether it is forced, and whether the process ends, at the last of these milliseconds.
+    fn after(signals: &[u64]) -> (bool, bool) {
+        let (start, mut escalation) = (Instant::now(), Escalation::default());
+        let times = signals.iter().map(|&millis| start + Duration::from_millis(millis));
+        times.fold((false, false), |_, now| {
+            escalation.note_signal(now);
+            (escalation.is_forced(), escalation.is_stuck(now))
+        })
+    }
+
+    #[test]
+    fn signals_within_100_ms_of_the_first_are_one() {
+        assert_eq!(after(&[0, 10, 100]), (false, false));
+        assert_eq!(after(&[0, 101]), (true, false));
+        // A key that is held down.
+        assert_eq!(after(&[0, 40, 80, 120]), (true, false));
+    }
+
+    #[test]
+    fn only_a_signal_a_second_after_the_force_ends_the_process() {
+        assert_eq!(after(&[0, 5000]), (true, false));
+        assert_eq!(after(&[0, 5000, 5010, 5999]), (true, false));
+        assert_eq!(after(&[0, 5000, 5999, 6000]), (true, true));
+    }
+}
