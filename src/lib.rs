@@ -39,7 +39,8 @@
 //! | `hyper` | `hyper::serve`, for any tower service with no framework; part of `axum` |
 //! | `http` | the layer and the connection wrapper alone, for a serve call of your own |
 //! | `tower` | `query`: a layer for services that return streams |
-//! | `lifecycle` | ordered start and stop hooks, and probes; part of `axum` and `tonic` |
+//! | `client` | `client::resume`: a stream that carries on across restarts |
+//! | `lifecycle` | ordered start and stop hooks, workers and probes; part of `axum` and `tonic` |
 //! | `signal` | `shutdown_on_signal`; part of `lifecycle` |
 //! | `metrics` | the gauge `stream_shutdown_open_streams{scope}` and the counter `stream_shutdown_endings_total{scope, reason}`; install the recorder before the first stream |
 
@@ -68,6 +69,9 @@ mod signal;
 
 #[cfg(feature = "tower")]
 pub mod query;
+
+#[cfg(feature = "client")]
+pub mod client;
 
 #[cfg(feature = "http")]
 pub mod http;
@@ -100,6 +104,11 @@ mod manual {
     struct Grpc;
     #[doc = include_str!("../docs/query-buses.md")]
     struct QueryBuses;
+    #[cfg(feature = "client")]
+    #[doc = include_str!("../docs/resuming.md")]
+    struct Resuming;
+    #[doc = include_str!("../docs/lifecycle.md")]
+    struct Lifecycle;
     #[doc = include_str!("../docs/deploying.md")]
     struct Deploying;
 }

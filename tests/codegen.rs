@@ -12,11 +12,7 @@ fn the_generated_files_match_the_proto() {
     let fresh = tempfile::tempdir().unwrap();
     let descriptors = protox::compile(["ticker.proto"], [&example]).unwrap();
     fs::write(fresh.path().join("ticker.binpb"), descriptors.encode_to_vec()).unwrap();
-    tonic_prost_build::configure()
-        .build_client(false)
-        .out_dir(fresh.path())
-        .compile_fds(descriptors)
-        .unwrap();
+    tonic_prost_build::configure().out_dir(fresh.path()).compile_fds(descriptors).unwrap();
 
     for name in ["ticker.rs", "ticker.binpb"] {
         let (fresh, checked_in) = (fresh.path().join(name), example.join("generated").join(name));

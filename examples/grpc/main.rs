@@ -4,6 +4,8 @@
 //! cargo run --features tonic --example grpc
 //! grpcurl -plaintext 127.0.0.1:50051 ticker.Ticker/Ticks
 //! ```
+//!
+//! `subscriber.rs` is a client that carries on when this server restarts.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -24,6 +26,9 @@ struct Flags {
     /// Where to listen; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50051")]
     listen: String,
+    /// Where subscribers should go when this server stops
+    #[arg(long, value_name = "URL")]
+    hand_over: Option<String>,
     #[command(flatten)]
     policy: common::Policy,
 }
@@ -36,6 +41,7 @@ async fn main() {
 
 async fn run(flags: Flags) -> Result<(), BoxError> {
     let streams = flags.policy.manager();
+    streams.hand_over(flags.hand_over.unwrap_or_default())?;
     streams.shutdown_on_signal()?;
 
     let (reporter, health) = tonic_health::server::health_reporter();

@@ -1,0 +1,213 @@
+//! The stream that opens, reads, waits and opens again.
+
+use std::error::Error;
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{BoxStream, FusedStream};
+use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use super::failure::Failure;
+use super::retry::Retry;
+use crate::scope::BoxError;
+
+/// A machine that is gone refuses nothing, and the system would wait minutes for it.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A quiet stream that stayed open this long was working, though it gave no item.
+const WORKING_AFTER: Duration = Duration::from_secs(1);
+
+/// One stream with no gap and no repeat, made of as many streams from `open` as it takes.
+///
+/// `open` gets the cursor, and returns the items after it. It also gets a hand-over address, which is
+/// `None` unless you [follow hand-overs](Resuming::follow_hand_over). `advance` moves the cursor past
+/// each item as that is handed on. See the [module](super) for an example.
+///
+/// | `open` or its stream gives | Then |
+/// |---|---|
+/// | a [`ShutdownInProgress`](crate::ShutdownInProgress) | it waits the retry hint and opens again, as often as it is told to |
+/// | a broken or refused connection | it opens again after a jittered back-off, up to [a limit](Resuming::max_retries) |
+/// | another error | the error is passed on; one from `open` is the last item |
+/// | a clean end | the end |
+///
+/// Nothing is opened until the stream is polled, which needs a tokio runtime with a timer.
+pub fn resume<'a, C, T, F, S, E>(
+    cursor: C,
+    mut open: impl FnMut(C, Option<String>) -> F + Send + 'a,
+    advance: impl FnMut(&mut C, &T) + Send + 'a,
+) -> Resuming<'a, C, T>
+where
+    C: Clone,
+    F: Future<Output = Result<S, BoxError>> + Send + 'a,
+    S: Stream<Item = Result<T, E>> + Send + 'a,
+    E: Into<BoxError> + 'a,
+{
+    Resuming {
+        cursor,
+        open: Box::new(move |cursor, hand_over| {
+            open(cursor.clone(), hand_over).map_ok(|source| source.err_into().boxed()).boxed()
+        }),
+        advance: Box::new(advance),
+        follows: Box::new(|_| false),
+        retries: Box::new(|_| false),
+        retry: Retry::new(),
+        state: State::Due,
+    }
+}
+
+/// The stream that [`resume`] returns. It is `Unpin`, and `Send` if its cursor is.
+///
+/// # Cancel safety
+///
+/// Cancel safe. It buffers no item, and a wait or an opening that is under way carries on at the
+/// next poll.
+#[must_use = "streams do nothing unless polled"]
+pub struct Resuming<'a, C, T> {
+    cursor: C,
+    open: Open<'a, C, T>,
+    advance: Advance<'a, C, T>,
+    follows: Predicate<'a, str>,
+    retries: Predicate<'a, dyn Error + Send + Sync>,
+    retry: Retry,
+    state: State<'a, T>,
+}
+
+type Source<'a, T> = BoxStream<'a, Result<T, BoxError>>;
+type Opening<'a, T> = BoxFuture<'a, Result<Source<'a, T>, BoxError>>;
+type Open<'a, C, T> = Box<dyn FnMut(&C, Option<String>) -> Opening<'a, T> + Send + 'a>;
+type Advance<'a, C, T> = Box<dyn FnMut(&mut C, &T) + Send + 'a>;
+type Predicate<'a, T> = Box<dyn FnMut(&T) -> bool + Send + 'a>;
+
+enum State<'a, T> {
+    Due,
+    Opening(Opening<'a, T>),
+    Open { source: Source<'a, T>, since: Instant },
+    Waiting(Pin<Box<Sleep>>),
+    Ended,
+}
+
+impl<'a, C, T> Resuming<'a, C, T> {
+    /// Goes at once to a [hand-over address](crate::ShutdownInProgress::hand_over) that `allow`
+    /// accepts. By default none is followed: the address comes from the network, and `open` may send
+    /// credentials to it.
+    ///
+    /// It stays with that address for as long as it works. If it fails, refuses, or does not answer
+    /// in ten seconds, the stream goes back to its first address, after the retry hint.
+    pub fn follow_hand_over(mut self, allow: impl FnMut(&str) -> bool + Send + 'a) -> Self {
+        self.follows = Box::new(allow);
+        self
+    }
+
+    /// Caps the server's retry hint, and the back-off. Thirty seconds by default.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.retry.max_wait = wait;
+        self
+    }
+
+    /// How many times in a row a broken connection is retried before its error ends the stream. Ten
+    /// by default, which takes one to two minutes. The count starts again at an item, at an answer
+    /// from the server that says "come back", or when a stream has stayed open for a second.
+    pub fn max_retries(mut self, retries: usize) -> Self {
+        self.retry.max_retries = retries;
+        self
+    }
+
+    /// Treats more errors as a broken connection, such as a proxy's UNAVAILABLE or those of another
+    /// transport. Socket errors, and tonic's transport errors, are recognised without it.
+    pub fn retry_if(
+        mut self,
+        is_transient: impl FnMut(&(dyn Error + Send + Sync + 'static)) -> bool + Send + 'a,
+    ) -> Self {
+        self.retries = Box::new(is_transient);
+        self
+    }
+
+    /// The cursor, which is past every item that has been handed on and no other.
+    pub fn cursor(&self) -> &C {
+        &self.cursor
+    }
+
+    /// Schedules the next attempt, or returns the error to pass on.
+    fn recover(&mut self, error: BoxError) -> Result<(), BoxError> {
+        let is_open = matches!(self.state, State::Open { .. });
+        if matches!(self.state, State::Open { since, .. } if since.elapsed() >= WORKING_AFTER) {
+            self.retry.note_working();
+        }
+        let wait = match Failure::of(&*error) {
+            Failure::Shutdown(shutdown) => {
+                let hand_over = shutdown.hand_over().filter(|address| (self.follows)(address));
+                Some(self.retry.after_shutdown(&shutdown, hand_over))
+            }
+            Failure::BrokenConnection => self.retry.after_broken_connection(),
+            Failure::Other if (self.retries)(&*error) => self.retry.after_broken_connection(),
+            // As in a tracked stream, an `Err` from the source is an item, and not an end.
+            Failure::Other if is_open => return Err(error),
+            Failure::Other => self.retry.fall_back(),
+        };
+        let Some(wait) = wait else {
+            self.state = State::Ended;
+            return Err(error);
+        };
+        tracing::debug!(%error, ?wait, "the stream will be opened again");
+        self.state = State::Waiting(Box::pin(sleep(wait)));
+        Ok(())
+    }
+}
+
+impl<'a, C, T: 'a> Stream for Resuming<'a, C, T> {
+    type Item = Result<T, BoxError>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        loop {
+            match &mut this.state {
+                State::Due => {
+                    let hand_over = this.retry.attempt();
+                    let is_hand_over = hand_over.is_some();
+                    let mut opening = (this.open)(&this.cursor, hand_over);
+                    if is_hand_over {
+                        opening = timeout(HAND_OVER_TIMEOUT, opening).map(|opened| opened?).boxed();
+                    }
+                    this.state = State::Opening(opening);
+                }
+                State::Opening(opening) => match ready!(opening.poll_unpin(cx)) {
+                    Ok(source) => this.state = State::Open { source, since: Instant::now() },
+                    Err(error) => this.recover(error)?,
+                },
+                State::Open { source, .. } => match ready!(source.poll_next_unpin(cx)) {
+                    Some(Ok(item)) => {
+                        this.retry.note_working();
+                        (this.advance)(&mut this.cursor, &item);
+                        return Poll::Ready(Some(Ok(item)));
+                    }
+                    Some(Err(error)) => this.recover(error)?,
+                    None => this.state = State::Ended,
+                },
+                State::Waiting(wait) => {
+                    ready!(wait.poll_unpin(cx));
+                    this.state = State::Due;
+                }
+                State::Ended => return Poll::Ready(None),
+            }
+        }
+    }
+}
+
+impl<'a, C, T: 'a> FusedStream for Resuming<'a, C, T> {
+    fn is_terminated(&self) -> bool {
+        matches!(self.state, State::Ended)
+    }
+}
+
+// The cursor is never pinned, and the rest is boxed.
+impl<C, T> Unpin for Resuming<'_, C, T> {}
+
+impl<C: fmt::Debug, T> fmt::Debug for Resuming<'_, C, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resuming").field("cursor", &self.cursor).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,71 @@
+//! Real signals, sent to the processes in `stuck.rs`.
+
+use std::time::Duration;
+
+use crate::program::Program;
+
+const TWO_SIGNALS_APART: Duration = Duration::from_millis(500);
+const WELL_AFTER_A_FORCE: Duration = Duration::from_millis(2000);
+
+#[tokio::test]
+async fn a_signal_that_is_delivered_twice_does_not_force_and_a_later_one_does() {
+    for _ in 0..20 {
+        let mut program = Program::start("stuck", &["signalled-twice"]);
+        let millis_apart: u32 = program.line().await.parse().unwrap();
+        if millis_apart > 80 {
+            continue; // The machine was too busy to send them close together.
+        }
+        assert_eq!(program.line().await, "closed: false");
+        program.signal("TERM").await;
+        assert_eq!(program.line().await, "Forced");
+        assert_eq!(program.exit_code().await, Some(0));
+        return;
+    }
+    panic!("no two signals were close together");
+}
+
+#[tokio::test]
+async fn a_signal_after_the_force_ends_a_process_whose_only_thread_is_blocked() {
+    let mut program = Program::start("stuck", &["blocked-hook"]);
+    assert_eq!(program.line().await, "ready");
+    program.signal("TERM").await;
+    assert_eq!(program.line().await, "stuck");
+    assert!(program.outlives(TWO_SIGNALS_APART).await);
+    program.signal("TERM").await;
+    assert!(program.outlives(WELL_AFTER_A_FORCE).await);
+    program.signal("INT").await;
+    assert_eq!(program.exit_code().await, Some(130));
+}
+
+#[tokio::test]
+async fn the_deadline_is_a_force_and_a_blocking_task_does_not_swallow_the_next_signal() {
+    let mut program = Program::start("stuck", &["blocking-task-after-deadline"]);
+    assert_eq!(program.line().await, "ready");
+    program.signal("TERM").await;
+    assert_eq!([program.line().await, program.line().await], ["stuck", "hurried: true"]);
+    assert!(program.outlives(WELL_AFTER_A_FORCE).await);
+    program.signal("TERM").await;
+    assert_eq!(program.exit_code().await, Some(143));
+}
+
+#[tokio::test]
+async fn a_call_to_force_is_a_force() {
+    let mut program = Program::start("stuck", &["forced-by-a-call"]);
+    assert_eq!(program.line().await, "stuck");
+    assert!(program.outlives(WELL_AFTER_A_FORCE).await);
+    program.signal("TERM").await;
+    assert_eq!(program.exit_code().await, Some(143));
+}
+
+#[tokio::test]
+async fn signals_that_stopped_one_lifecycle_do_not_count_against_the_next() {
+    let mut program = Program::start("stuck", &["one-lifecycle-after-another"]);
+    for _ in 0..3 {
+        assert_eq!(program.line().await, "ready");
+        program.signal("TERM").await;
+        assert_eq!(program.line().await, "hurried: false");
+        assert!(program.outlives(Duration::from_millis(1200)).await);
+    }
+    program.close_input();
+    assert_eq!(program.exit_code().await, Some(0));
+}
