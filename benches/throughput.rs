@@ -1,6 +1,7 @@
 //! `serve` beside plain axum and plain tonic, in alternating rounds on loopback.
 //!
-//! The server has one thread and the client another. Arguments filter the work by name.
+//! The server has one thread and the client another. Arguments filter the work by name. With
+//! `ONLY=plain` or `ONLY=ours`, one round runs against that server alone, for callgrind to count.
 
 #[path = "support/servers.rs"]
 mod servers;
@@ -9,11 +10,13 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use futures::future::join_all;
+use futures::{SinkExt, StreamExt};
 use http_body_util::BodyExt;
 use stream_shutdown::ShutdownManager;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 
 use self::servers::{GrpcClient, proto};
 
@@ -60,6 +63,19 @@ async fn http1(address: SocketAddr, path: &str, times: usize, ending: &[u8]) {
     }
 }
 
+async fn websocket(address: SocketAddr, times: usize) {
+    let tcp = TcpStream::connect(address).await.unwrap();
+    tcp.set_nodelay(true).unwrap();
+    // The default buffer is zeroed for each read, and the client would be the slower side.
+    let config = Some(WebSocketConfig::default().read_buffer_size(1024));
+    let connect = tokio_tungstenite::client_async_with_config("ws://localhost/echo", tcp, config);
+    let (mut socket, _) = connect.await.unwrap();
+    for _ in 0..times {
+        socket.send(vec![0; 64].into()).await.unwrap();
+        assert!(socket.next().await.unwrap().unwrap().is_binary());
+    }
+}
+
 async fn grpc(
     mut client: GrpcClient,
     method: &str,
@@ -81,6 +97,9 @@ async fn compare(
     let filters: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     if !filters.iter().all(|filter| name.contains(filter)) {
         return;
+    }
+    if let Ok(only) = std::env::var("ONLY") {
+        return work(if only == "plain" { plain } else { ours }).await;
     }
     let time = async |address| {
         let began = Instant::now();
@@ -114,6 +133,10 @@ fn main() {
         compare("axum events", axum, ITEMS as usize, async |address| {
             let path = format!("/events?every_ms=0&bytes=64&count={ITEMS}");
             http1(address, &path, 1, b"\r\n0\r\n\r\n").await;
+        })
+        .await;
+        compare("axum WebSocket", axum, CLIENTS * REQUESTS, async |address| {
+            join_all((0..CLIENTS).map(|_| websocket(address, REQUESTS))).await;
         })
         .await;
         compare("tonic calls", tonic, CLIENTS * REQUESTS / 4, async |address| {

@@ -9,6 +9,7 @@ mod ticker;
 use std::net::SocketAddr;
 
 use axum::Router;
+use axum::extract::ws::{WebSocket, WebSocketUpgrade};
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use bytes::Bytes;
@@ -25,9 +26,16 @@ use tonic::transport::server::TcpIncoming;
 
 pub use self::ticker::proto;
 
+async fn echo(mut socket: WebSocket) {
+    while let Some(Ok(message)) = socket.recv().await {
+        let _ = socket.send(message).await;
+    }
+}
+
 /// Without a manager it serves for ever.
 pub async fn axum(listener: TcpListener, streams: Option<&ShutdownManager>) -> ShutdownReport {
     let app = Router::new().route("/", get("hello")).route("/events", get(feed::events));
+    let app = app.route("/echo", get(async |upgrade: WebSocketUpgrade| upgrade.on_upgrade(echo)));
     let listener = listener.tap_io(|tcp| tcp.set_nodelay(true).unwrap());
     match streams {
         Some(streams) => stream_shutdown::axum::serve(listener, app, streams).await.unwrap(),

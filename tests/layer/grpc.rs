@@ -175,3 +175,31 @@ fn a_watch_hears_of_force() {
     streams.force();
     assert_eq!(reader.read().trailer("shutdown-reason"), Some("forced"));
 }
+
+#[tokio::test]
+async fn a_reply_that_waits_only_for_its_tasks_budget_is_not_taken_for_a_stream() {
+    use futures::StreamExt;
+    use http_body::Frame;
+    use http_body_util::{BodyExt, StreamBody};
+
+    for closes_before_the_head in [false, true] {
+        let streams = immediate();
+        let frames = futures::stream::iter([message(b"reply")]).then(async |reply| {
+            tokio::task::coop::consume_budget().await;
+            Ok::<_, std::io::Error>(Frame::data(bytes::Bytes::from(reply)))
+        });
+        let response = http::Response::builder().header("content-type", GRPC);
+        let response = response.body(StreamBody::new(frames)).unwrap();
+        while tokio::task::coop::has_budget_remaining() {
+            tokio::task::coop::consume_budget().await;
+        }
+        if closes_before_the_head {
+            streams.shutdown();
+        }
+        let response = through(&streams, call("/shop.Orders/Get"), response);
+        streams.shutdown();
+        let reply = response.collect().await.unwrap();
+        assert!(reply.trailers().is_none());
+        assert_eq!(reply.to_bytes(), message(b"reply"));
+    }
+}

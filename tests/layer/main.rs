@@ -2,11 +2,15 @@
 #![cfg(feature = "http")]
 
 mod admission;
+mod by_hand;
+mod endings;
 #[path = "../support/events.rs"]
 mod events;
+mod formats;
 mod grpc;
 mod harness;
 mod io;
+mod kept_parts;
 #[path = "../core/logs.rs"]
 mod logs;
 mod nesting;

@@ -1,5 +1,7 @@
 //! Random bodies, cut into random chunks and closed at random: nothing is ever torn or lost.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use fastrand::Rng;
 use stream_shutdown::ShutdownManager;
 use stream_shutdown::http::ShutdownLayer;
@@ -119,5 +121,85 @@ async fn messages_arrive_whole_and_in_order_before_one_status() {
         );
         assert!(boundaries.contains(&reader.data.len()), "seed {seed}");
         assert_eq!(streams.active(), 0, "seed {seed}");
+    }
+}
+
+/// Plays records whose every prefix is a whole body, and checks that the client gets such a prefix
+/// with all that it had read at the close. Returns what follows the prefix.
+fn play_records(rng: &mut Rng, content_type: &str, records: &[Vec<u8>]) -> (Vec<u8>, Reader) {
+    let streams = manager(GRACE);
+    let layer = ShutdownLayer::new(&streams).treat_as_stream(content_type);
+    let call = request("POST", "/", &[("content-type", content_type)]);
+    let (writer, mut reader) = open_for(layer, call, content_type);
+    reader.read();
+    let read_at_close = play(rng, &streams, &records.concat(), (&writer, &mut reader));
+    reader.read();
+    let mut rest = &reader.data[..];
+    for record in records {
+        let Some(after) = rest.strip_prefix(&record[..]) else { break };
+        rest = after;
+    }
+    assert!(reader.data.len() - rest.len() >= read_at_close.len() && streams.active() == 0);
+    (rest.to_vec(), reader)
+}
+
+fn random_text(rng: &mut Rng, pieces: &[&str]) -> String {
+    (0..rng.usize(..6)).map(|_| *rng.choice(pieces).unwrap()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn lines_arrive_whole_before_the_break() {
+    for seed in 0..CASES / 4 {
+        let mut rng = Rng::with_seed(seed);
+        let line = |rng: &mut Rng| random_text(rng, &["{}", "\\n", "\r", "\u{e9}"]) + "\n";
+        let lines = Vec::from_iter((0..rng.usize(..6)).map(|_| line(&mut rng).into_bytes()));
+        let (rest, reader) = play_records(&mut rng, "application/x-ndjson", &lines);
+        assert!(rest.is_empty() && reader.error.is_some(), "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn parts_arrive_whole_and_delimited_before_the_break() {
+    for seed in 0..CASES / 4 {
+        let mut rng = Rng::with_seed(seed);
+        let mut parts = vec![b"--b\r\n".to_vec()];
+        for _ in 0..rng.usize(..5) {
+            let part = if rng.bool() {
+                let fields = random_text(&mut rng, &["\"}\",", "\"\\\"]\",", "{},", "[\r\n],"]);
+                format!("content-type: Application/JSON\r\n\r\n[{fields}1]")
+            } else {
+                format!("\r\n{}", random_text(&mut rng, &["{}", "\r\n", "\r\n--c", "\r", "x--b"]))
+            };
+            parts.push(format!("{part}\r\n--b\r\n").into_bytes());
+        }
+        let (rest, reader) = play_records(&mut rng, "multipart/mixed; boundary=b", &parts);
+        assert!(rest.is_empty() && reader.error.is_some(), "seed {seed}: {:?}", reader.text());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn grpc_web_messages_arrive_whole_before_one_status() {
+    for seed in 0..CASES / 4 {
+        let mut rng = Rng::with_seed(seed);
+        let is_text = rng.bool();
+        let messages = (0..rng.usize(..6)).map(|_| message(&vec![0x80; rng.usize(..300)]));
+        let encode = |it| if is_text { BASE64_STANDARD.encode(it).into_bytes() } else { it };
+        let messages = Vec::from_iter(messages.map(encode));
+        let content_type =
+            if is_text { "application/grpc-web-text" } else { "application/grpc-web" };
+        let (rest, reader) = play_records(&mut rng, content_type, &messages);
+        let status = if is_text { BASE64_STANDARD.decode(rest).unwrap() } else { rest };
+        assert_eq!((status[0], status[4] as usize), (0x80, status.len() - 5), "seed {seed}");
+        assert!(reader.ended && reader.error.is_none(), "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn chunks_of_any_other_type_are_not_lost_before_the_break() {
+    for seed in 0..CASES / 4 {
+        let mut rng = Rng::with_seed(seed);
+        let bytes = Vec::from_iter((0..rng.usize(..50)).map(|_| vec![rng.u8(..)]));
+        let (rest, reader) = play_records(&mut rng, "audio/mpeg", &bytes);
+        assert!(rest.is_empty() && reader.error.is_some(), "seed {seed}");
     }
 }

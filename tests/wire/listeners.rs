@@ -5,17 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::ConnectInfo;
+use axum::extract::{ConnectInfo, WebSocketUpgrade};
 use axum::response::Sse;
 use axum::routing::get;
 use axum::serve::Listener;
+use futures::{FutureExt, StreamExt};
 use http::Version;
 use hyper_util::rt::TokioIo;
+use stream_shutdown::http::Connections;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::sync::mpsc;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tokio_rustls::{TlsAcceptor, TlsConnector, server::TlsStream};
+use tokio_rustls::{TlsAcceptor, TlsConnector, client, server::TlsStream};
+use tokio_tungstenite::client_async;
+use tokio_tungstenite::tungstenite::Message;
 use tonic::service::InterceptorLayer;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, ServerTlsConfig};
@@ -26,7 +31,12 @@ use crate::server::*;
 
 fn app() -> Router {
     let peer = async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string();
-    Router::new().route("/", get(async || Sse::new(three_events()))).route("/peer", get(peer))
+    let socket =
+        async |upgrade: WebSocketUpgrade| upgrade.on_upgrade(|it| it.for_each(async |_| {}));
+    Router::new()
+        .route("/", get(async || Sse::new(three_events())))
+        .route("/peer", get(peer))
+        .route("/ws", get(socket))
 }
 
 struct TlsListener(TcpListener, TlsAcceptor);
@@ -43,6 +53,47 @@ impl Listener for TlsListener {
     fn local_addr(&self) -> std::io::Result<SocketAddr> {
         self.0.local_addr()
     }
+}
+
+fn tls() -> (TlsAcceptor, TlsConnector) {
+    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    #[allow(deprecated, reason = "post-quantum key exchange does not matter on loopback")]
+    let ring = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+    let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der()).into();
+    let server = ServerConfig::builder_with_provider(ring.clone())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
+    let server = server.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
+    let mut roots = RootCertStore::empty();
+    roots.add(identity.cert.der().clone()).unwrap();
+    let client = ClientConfig::builder_with_provider(ring)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    (Arc::new(server).into(), Arc::new(client).into())
+}
+
+async fn secure(connector: &TlsConnector, address: SocketAddr) -> client::TlsStream<TcpStream> {
+    let tcp = TcpStream::connect(address).await.unwrap();
+    connector.connect("localhost".try_into().unwrap(), tcp).await.unwrap()
+}
+
+#[tokio::test]
+async fn wrapped_over_tls_an_idle_http1_client_does_not_delay_the_exit() {
+    let (streams, (acceptor, connector)) = (manager(Duration::ZERO), tls());
+    let (connections, (tcp, address)) = (Connections::new(&streams), bind().await);
+    let server = axum::serve(connections.listener(TlsListener(tcp, acceptor)), app());
+    tokio::spawn(server.with_graceful_shutdown(streams.closed().map(drop)).into_future());
+    let _idle = {
+        let mut idle = secure(&connector, address).await;
+        idle.write_all(b"GET /missing HTTP/1.1\r\n\r\n").await.unwrap();
+        idle.read_u8().await.unwrap();
+        idle
+    };
+    streams.shutdown();
+    assert_eq!(soon(connections.flush()).await.connections_cut(), 0);
 }
 
 #[tokio::test]
@@ -68,35 +119,20 @@ async fn axum_serves_unix_sockets_and_tls() {
         &streams,
     ));
 
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    #[allow(deprecated, reason = "post-quantum key exchange does not matter on loopback")]
-    let ring = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
-    let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der()).into();
-    let config = ServerConfig::builder_with_provider(ring.clone())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth();
-    let config = config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
-    let listener = |tcp| TlsListener(tcp, Arc::new(config).into());
+    let (acceptor, connector) = tls();
+    let listener = |tcp| TlsListener(tcp, acceptor);
     let tls =
         Server::start(|tcp| stream_shutdown::axum::serve(listener(tcp), app(), &streams)).await;
-    let mut roots = RootCertStore::empty();
-    roots.add(identity.cert.der().clone()).unwrap();
-    let config = ClientConfig::builder_with_provider(ring)
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    let tcp = TcpStream::connect(tls.address).await.unwrap();
-    let secured =
-        TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), tcp);
+    let secured = secure(&connector, tls.address);
+    let websocket = client_async("wss://localhost/ws", secure(&connector, tls.address).await);
+    let (websocket, _) = websocket.await.unwrap();
 
     let mut replies = [
         Client::over(UnixStream::connect(&path).await.unwrap(), Version::HTTP_11)
             .await
             .get("/")
             .await,
-        Client::over(secured.await.unwrap(), Version::HTTP_2).await.get("/").await,
+        Client::over(secured.await, Version::HTTP_2).await.get("/").await,
     ];
     for reply in &mut replies {
         reply.read().await.unwrap();
@@ -105,6 +141,10 @@ async fn axum_serves_unix_sockets_and_tls() {
     for reply in replies {
         assert_complete_until_shutdown(reply.events().await);
     }
+    let messages: Vec<_> = soon(websocket.map(Result::unwrap).collect()).await;
+    assert!(
+        matches!(&messages[..], [Message::Close(Some(close))] if u16::from(close.code) == 1012)
+    );
     assert_eq!(soon(unix).await.unwrap().unwrap().connections_cut(), 0);
     assert_eq!(tls.report().await.connections_cut(), 0);
 }

@@ -127,6 +127,8 @@ impl Tickets {
     fn follow_nested(&mut self, delivery: &Arc<Delivery>) -> Option<ShutdownInProgress> {
         let (scope, waker) = (&delivery.scope, Waker::from(delivery.clone()));
         self.nested[self.known..].iter_mut().for_each(|nested| nested.wake_at_close(&waker));
+        // That was a guess about a stream that had not been seen yet.
+        self.handler_chose_ending &= !self.nested.iter().any(|nested| nested.has_own_ending);
         if self.is_undecided()
             && let Some(error) = self.become_stream(delivery)
         {

@@ -1,0 +1,177 @@
+//! When an HTTP/1.1 connection is closed, and what a client that is using it gets.
+
+use std::convert::Infallible;
+
+use axum::Router;
+use axum::body::Body;
+use axum::routing::{any, get};
+use futures::stream;
+use http::Version;
+use stream_shutdown::ShutdownManager;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio::time::{sleep, timeout};
+
+use crate::client::Client;
+use crate::memory::*;
+
+fn app() -> Router {
+    let chunked = async || Body::from_stream(stream::iter([Ok::<_, Infallible>("page")]));
+    let slow = async || sleep(ms(60_000)).await;
+    Router::new().route("/", any(())).route("/chunked", get(chunked)).route("/slow", get(slow))
+}
+
+async fn is_open(client: &mut DuplexStream) -> bool {
+    timeout(ms(1), client.read_u8()).await.is_err()
+}
+
+/// Puts 5 ms between a client and the server, each way.
+fn at_a_distance(server: DuplexStream) -> DuplexStream {
+    let (client, near) = duplex(1024);
+    let ((from_client, to_client), (from_server, to_server)) =
+        (tokio::io::split(near), tokio::io::split(server));
+    for (mut from, mut to) in [(from_client, to_server), (from_server, to_client)] {
+        tokio::spawn(async move {
+            let mut buffer = [0; 1024];
+            while let Ok(length @ 1..) = from.read(&mut buffer).await {
+                sleep(ms(5)).await;
+                let _ = to.write_all(&buffer[..length]).await;
+            }
+            sleep(ms(5)).await;
+            to.shutdown().await
+        });
+    }
+    client
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_client_that_looks_for_a_close_loses_a_request() {
+    for delay in [0, 500] {
+        let streams = ShutdownManager::builder().readiness_delay(ms(delay)).build();
+        let server = Memory::http(app(), &streams);
+        let clients = Vec::from_iter((0..32).map(|number| {
+            let mut client = at_a_distance(server.connect(1024));
+            tokio::spawn(async move {
+                // `ask` panics if a request that was sent is not answered.
+                while is_open(&mut client).await {
+                    if ask(&mut client, "POST /").await.contains("connection: close") {
+                        return true;
+                    }
+                    sleep(ms(number * 7)).await;
+                }
+                false
+            })
+        }));
+        sleep(ms(1003)).await;
+        streams.shutdown();
+        for client in clients {
+            assert!(client.await.unwrap(), "it was told to close");
+        }
+        assert_eq!(server.report().await.connections_cut(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn idle_and_silent_connections_are_served_until_the_end() {
+    let streams = policy(3000, 5000);
+    let (server, _open) = (Memory::http(app(), &streams), streams.admit().unwrap());
+    let (mut idle, mut silent, unused) =
+        (server.ask("GET /").await, server.connect(1024), server.ask("GET /").await);
+    sleep(ms(300)).await;
+    streams.shutdown();
+    sleep(ms(300)).await;
+    for client in [&mut idle, &mut silent] {
+        assert!(ask(client, "GET /").await.starts_with("HTTP/1.1 200"));
+    }
+    assert_about(time(read_rest(unused)).await, 2700);
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_the_end_a_connection_that_was_just_used_or_made_gets_a_quarter_of_a_second() {
+    let streams = policy(0, 5000);
+    let server = Memory::http(app(), &streams);
+    let mut used = server.connect(1024);
+    sleep(ms(1000)).await;
+    ask(&mut used, "GET /").await;
+    let made = server.connect(1024);
+    sleep(ms(50)).await;
+    streams.shutdown();
+    let (used, made) = tokio::join!(time(read_rest(used)), time(read_rest(made)));
+    assert_about(used, 200);
+    assert_about(made, 200);
+    assert_about(server.report().await.elapsed(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn that_is_time_for_one_more_request_and_not_two() {
+    let streams = policy(0, 5000);
+    let server = Memory::http(app(), &streams);
+    let mut client = server.ask("GET /").await;
+    streams.shutdown();
+    sleep(ms(200)).await;
+    assert!(!ask(&mut client, "GET /chunked").await.contains("connection"));
+    read_until(&mut client, "0\r\n\r\n").await;
+    assert_about(time(read_rest(client)).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_has_begun_is_waited_for() {
+    let streams = policy(0, 5000);
+    let server = Memory::http(app(), &streams);
+    let (mut first, mut second) = (server.connect(1024), server.ask("GET /").await);
+    let request = head("GET /");
+    for client in [&mut first, &mut second] {
+        client.write_all(&request[..10]).await.unwrap();
+    }
+    streams.shutdown();
+    sleep(ms(4000)).await;
+    for mut client in [first, second] {
+        client.write_all(&request[10..]).await.unwrap();
+        assert!(read_rest(client).await.starts_with("HTTP/1.1 200"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_head_that_is_never_finished_is_dropped_after_thirty_seconds() {
+    let server = Memory::http(app(), &policy(0, 5000));
+    for (is_reused, bytes) in
+        [(false, ""), (false, "GET / HT"), (false, "PRI * HTTP/2.0"), (true, "GET / HT")]
+    {
+        let mut client = if is_reused { server.ask("GET /").await } else { server.connect(1024) };
+        let trickle = async {
+            for byte in bytes.bytes() {
+                client.write_u8(byte).await.unwrap();
+                sleep(ms(1000)).await;
+            }
+            read_rest(client).await
+        };
+        assert_about(time(trickle).await, 30_000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn that_timeout_spares_idle_connections_and_slow_handlers() {
+    let server = Memory::http(app(), &policy(0, 5000));
+    let (mut idle, mut slow) = (server.ask("GET /").await, server.connect(1024));
+    let mut http2 = Client::over(server.connect(1024), Version::HTTP_2).await;
+    slow.write_all(&head("GET /slow")).await.unwrap();
+    sleep(ms(100_000)).await;
+    assert!(read_until(&mut slow, "\r\n\r\n").await.starts_with("HTTP/1.1 200"));
+    assert!(ask(&mut idle, "GET /").await.starts_with("HTTP/1.1 200"));
+    assert_eq!(http2.get("/").await.status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_is_read_after_its_response_is_not_taken_for_a_request() {
+    let keeps_body = async |body: Body| {
+        tokio::spawn(axum::body::to_bytes(body, 100));
+    };
+    let streams = policy(0, 5000);
+    let server = Memory::http(Router::new().route("/", any(keeps_body)), &streams);
+    let mut client = server.connect(1024);
+    client.write_all(b"POST / HTTP/1.1\r\ncontent-length: 4\r\n\r\n").await.unwrap();
+    read_until(&mut client, "\r\n\r\n").await;
+    sleep(ms(100)).await;
+    client.write_all(b"body").await.unwrap();
+    streams.shutdown();
+    assert_about(time(read_rest(client)).await, 250);
+}

@@ -1,0 +1,136 @@
+//! What the wrapper adds to a plain upgrade, and what it must not.
+
+use axum::Router;
+use axum::extract::WebSocketUpgrade;
+use axum::routing::any;
+use futures::{SinkExt, StreamExt};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use stream_shutdown::ShutdownManager;
+use stream_shutdown::axum::{WebSocket, websocket};
+use tokio::time::{sleep, timeout};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::Role;
+
+use crate::client::{LONG, soon};
+use crate::memory::*;
+use crate::server::{Server, manager};
+use crate::websocket::{connect, read_to_close};
+
+fn wrapped<F: Future<Output = ()> + Send + 'static>(
+    streams: &ShutdownManager,
+    handler: impl FnOnce(WebSocket) -> F + Clone + Send + Sync + 'static,
+) -> Router {
+    let streams = streams.clone();
+    Router::new().route(
+        "/",
+        any(async move |upgrade: WebSocketUpgrade| websocket(&streams, upgrade, handler)),
+    )
+}
+
+async fn listen(mut socket: WebSocket) {
+    while socket.recv().await.is_some() {}
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_doubles_neither_the_count_nor_the_close() {
+    let streams = policy(0, 5000);
+    let server = Memory::http(wrapped(&streams, listen), &streams);
+    let mut socket = connect(&server).await;
+    assert_eq!(streams.active(), 1);
+    streams.shutdown();
+    let mut bytes = Vec::new();
+    tokio::io::AsyncReadExt::read_to_end(socket.get_mut(), &mut bytes).await.unwrap();
+    assert_eq!(bytes, b"\x88\x08\x03\xf4closed");
+    assert_eq!(server.report().await.counts().closed(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn over_http2_it_gets_1012() {
+    let streams = policy(0, 5000);
+    let server = Memory::http(wrapped(&streams, listen), &streams);
+    let handshake = hyper::client::conn::http2::handshake(
+        TokioExecutor::new(),
+        TokioIo::new(server.connect(1024)),
+    );
+    let (mut sender, connection) = handshake.await.unwrap();
+    tokio::spawn(connection);
+    sleep(ms(10)).await;
+    let request = http::Request::connect("http://localhost/").header("sec-websocket-version", "13");
+    let request = request.extension(hyper::ext::Protocol::from_static("websocket"));
+    let response = sender.send_request(request.body(String::new()).unwrap()).await.unwrap();
+    let upgraded = TokioIo::new(hyper::upgrade::on(response).await.unwrap());
+    let mut socket = WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await;
+    streams.shutdown();
+    assert!(
+        matches!(soon(socket.next()).await, Some(Ok(Message::Close(Some(frame)))) if u16::from(frame.code) == 1012)
+    );
+}
+
+#[tokio::test]
+async fn a_slow_client_that_keeps_sending_gets_every_message_and_the_handlers_close() {
+    for is_wrapped in [true, false] {
+        let streams = manager(LONG);
+        let (notice, last_words) = (streams.clone(), || {
+            futures::stream::repeat_with(|| Ok("x".repeat(5000).into())).take(30)
+        });
+        let app = if is_wrapped {
+            wrapped(&streams, async move |mut socket| {
+                notice.draining().await;
+                socket.send_all(&mut last_words()).await.unwrap();
+                socket.close().await.unwrap();
+            })
+        } else {
+            let handler = async move |mut socket: axum::extract::ws::WebSocket| {
+                notice.draining().await;
+                socket.send_all(&mut last_words()).await.unwrap();
+                socket.close().await.unwrap();
+            };
+            Router::new()
+                .route("/", any(async |upgrade: WebSocketUpgrade| upgrade.on_upgrade(handler)))
+        };
+        let server = Server::axum(app, &streams).await;
+        let tcp = tokio::net::TcpSocket::new_v4().unwrap();
+        tcp.set_recv_buffer_size(8192).unwrap();
+        let tcp = tcp.connect(server.address).await.unwrap();
+        let mut socket = tokio_tungstenite::client_async("ws://localhost/", tcp).await.unwrap().0;
+        streams.shutdown();
+        for _ in 0..30 {
+            socket.send("still here".into()).await.unwrap();
+            sleep(ms(10)).await;
+            assert!(soon(socket.next()).await.unwrap().unwrap().is_text());
+        }
+        assert_eq!(soon(socket.next()).await.unwrap().unwrap(), Message::Close(None));
+        assert!(soon(socket.next()).await.is_none());
+        assert_eq!(server.report().await.counts().finished(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_send_returns_when_its_message_is_written() {
+    let streams = policy(0, 5000);
+    let app = wrapped(&streams, async |mut socket| {
+        assert!(timeout(ms(100), socket.send("x".repeat(5000).into())).await.is_err());
+        for _ in 0..2 {
+            socket.send("short".into()).await.unwrap();
+        }
+        // Unlike a panic, this prints nothing.
+        std::panic::resume_unwind(Box::new(()));
+    });
+    let socket = connect(&Memory::http(app, &streams)).await;
+    sleep(ms(200)).await;
+    assert_eq!(soon(socket.take_while(|it| std::future::ready(it.is_ok())).count()).await, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reconnect_loop_that_is_refused_makes_two_connections_a_second() {
+    let streams = policy(0, 5000);
+    let server = Memory::http(wrapped(&streams, listen), &streams);
+    streams.drain();
+    let six_tries = async {
+        for _ in 0..6 {
+            assert_eq!(read_to_close(connect(&server).await).await, (0, Some(1012)));
+        }
+    };
+    assert_about(time(six_tries).await, 3000);
+}
