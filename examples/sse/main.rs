@@ -10,14 +10,16 @@ mod common;
 mod feed;
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::response::Html;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use clap::Parser;
 use stream_shutdown::BoxError;
 use stream_shutdown::http::ShutdownLayer;
 
-/// Serves a page at /, numbered events at /events and /ws, and probes at /healthz and /readyz.
+/// Serves a page at /, numbered events at /events and /ws, POST /echo, and probes at /healthz and
+/// /readyz.
 ///
 /// The feeds take the query parameters every_ms (default 100; 0 is as fast as possible), count
 /// (default endless) and bytes (the size of each payload). SIGTERM or Ctrl-C stops the server, and a
@@ -27,6 +29,9 @@ struct Flags {
     /// Where to listen; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3000")]
     listen: String,
+    /// Close the port when draining begins, for a balancer that has no health check
+    #[arg(long)]
+    accept_only_while_running: bool,
     #[command(flatten)]
     policy: common::Policy,
 }
@@ -45,6 +50,7 @@ async fn run(flags: Flags) -> Result<(), BoxError> {
         .route("/", get(Html(include_str!("index.html"))))
         .route("/events", get(feed::events))
         .route("/ws", get(feed::socket))
+        .route("/echo", post(async |body: Bytes| body))
         .merge(stream_shutdown::axum::probes(&streams))
         .with_state(streams.clone());
 
@@ -54,7 +60,11 @@ async fn run(flags: Flags) -> Result<(), BoxError> {
 
     // Plain `&streams` would do here, but for the `draining` event that the page counts down from.
     let layer = ShutdownLayer::new(&streams).announce_draining();
-    let report = stream_shutdown::axum::serve(listener, app, layer).await?;
+    let mut server = stream_shutdown::axum::serve(listener, app, layer);
+    if flags.accept_only_while_running {
+        server = server.accept_only_while_running();
+    }
+    let report = server.await?;
     println!("{report}");
     Ok(())
 }
