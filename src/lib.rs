@@ -111,4 +111,6 @@ mod manual {
     struct Lifecycle;
     #[doc = include_str!("../docs/deploying.md")]
     struct Deploying;
+    #[doc = include_str!("../docs/clients.md")]
+    struct Clients;
 }

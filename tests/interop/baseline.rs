@@ -6,7 +6,8 @@
 mod feed;
 
 use axum::Router;
-use axum::routing::get;
+use axum::body::Bytes;
+use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use clap::Parser;
 use tokio::net::TcpListener;
@@ -20,7 +21,7 @@ struct Flags {
 #[tokio::main]
 async fn main() -> std::io::Result<()> {
     let app = Router::new()
-        .route("/", get("page"))
+        .route("/echo", post(async |body: Bytes| body))
         .route("/events", get(feed::events))
         .route("/readyz", get("ok\n"));
     let listener = TcpListener::bind(Flags::parse().listen).await?;

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-from servers import PATIENCE, Server
+from clients.chromium import launch_options
+from processes import PATIENCE, Server
 
 # The page keeps only its newest rows, so note each as it is added.
 RECORD_IDS = """
@@ -38,9 +39,7 @@ class BrowserTest(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         playwright = cls.enterClassContext(sync_playwright())
-        cls.browser = playwright.chromium.launch(
-            executable_path=os.environ["CHROMIUM"], args=["--disable-gpu", "--disable-quic"]
-        )
+        cls.browser = playwright.chromium.launch(**launch_options())
         cls.addClassCleanup(cls.browser.close)
 
     def open(self, server, path="/"):

@@ -1,22 +1,16 @@
-"""Python's grpcio against the grpc example."""
+"""Python's grpcio against the grpc example, and against a server in a reversible drain."""
 
 import json
+import signal
 import time
 import unittest
-from pathlib import Path
 
 import grpc
-from google.protobuf import descriptor_pb2, message_factory
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from servers import PATIENCE, Server, wait_for
-
-DESCRIPTORS = Path(__file__).parents[2] / "examples/grpc/generated/ticker.binpb"
-MESSAGES = message_factory.GetMessages(
-    descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTORS.read_bytes()).file
-)
-Note, Tick, TicksRequest = (MESSAGES[f"ticker.{name}"] for name in ("Note", "Tick", "TicksRequest"))
+from processes import PATIENCE, STOCK_SERVER, Port, Server, wait_for
+from ticker import echo, ticks
 
 SERVING, NOT_SERVING = HealthCheckResponse.SERVING, HealthCheckResponse.NOT_SERVING
 
@@ -34,20 +28,8 @@ RETRY_TICKS = {
 }
 
 
-def ticks(channel, **request):
-    call = channel.unary_stream(
-        "/ticker.Ticker/Ticks", TicksRequest.SerializeToString, Tick.FromString
-    )
-    return call(TicksRequest(**request), timeout=PATIENCE)
-
-
-def echo(channel):
-    call = channel.unary_unary("/ticker.Ticker/Echo", Note.SerializeToString, Note.FromString)
-    return call(Note(text="hello"), timeout=PATIENCE)
-
-
-def health(channel):
-    return HealthStub(channel).Check(HealthCheckRequest(), timeout=PATIENCE).status
+def health(channel, service=""):
+    return HealthStub(channel).Check(HealthCheckRequest(service=service), timeout=PATIENCE).status
 
 
 class GrpcioTest(unittest.TestCase):
@@ -80,7 +62,7 @@ class GrpcioTest(unittest.TestCase):
     def test_stream_gets_every_message_and_then_unavailable(self):
         server = self.enterContext(Server("grpc", grace=2))
         # Each message is larger than an HTTP/2 frame, so a careless close would tear one.
-        call = ticks(self.connect(server), every_ms=5, bytes=50_000)
+        call = ticks(self.connect(server), PATIENCE, every_ms=5, bytes=50_000)
         received = [next(call)]
 
         server.signal()
@@ -92,28 +74,39 @@ class GrpcioTest(unittest.TestCase):
         self.assertEqual({len(tick.payload) for tick in received}, {50_000})
         self.assertEqual(server.wait(), 0, server.output())
 
+    def drained_server(self):
+        """Returns a server in a reversible drain, which has seen that Ticks streams."""
+        with self.enterContext(Port()).listen() as listener:
+            server = self.enterContext(Server(STOCK_SERVER, listener, framework="tonic"))
+        channel = self.connect(server)
+        self.assertEqual(len(list(ticks(channel, PATIENCE))), 5)
+        self.assertEqual(health(channel), SERVING)
+        server.signal(signal.SIGUSR1)
+        wait_for("the drain", lambda: "draining\n" in server.output())
+        return server
+
+    def test_drain_refuses_a_stream_and_serves_a_unary_call(self):
+        server = self.drained_server()
+        channel = self.connect(server)
+        self.assertEqual(self.read_until_unavailable(ticks(channel, PATIENCE)), [])
+        self.assertEqual(echo(channel, PATIENCE).text, str(server.pid))
+
     def test_refused_call_is_retried_after_the_pushback(self):
-        server = self.enterContext(Server("grpc", grace=600))
-        # This stream holds the drain open for as long as the test needs.
-        holder = ticks(self.connect(server))
-        next(holder)
-        server.signal()
+        server = self.drained_server()
         channel = self.connect(server, RETRY_TICKS)
-        wait_for("the drain", lambda: health(channel) == NOT_SERVING)
-
         began = time.monotonic()
-        retried = ticks(channel, count=3, every_ms=0)
-        # Echo has no retry policy, so its refusal shows. It follows Ticks on the same channel.
-        with self.assertRaises(grpc.RpcError) as refused:
-            echo(channel)
-        self.assert_told_to_come_back(refused.exception)
+        retried = ticks(channel, PATIENCE)
+        # This follows Ticks on the same channel, so by its reply Ticks has been refused.
+        echo(channel, PATIENCE)
 
-        holder.cancel()
-        self.assertEqual(server.wait(), 0, server.output())
-        self.assertRegex(server.output(), r"\b[2-5] refused", "Ticks was never refused")
-        server.start()
-        self.assertEqual([tick.id for tick in retried], [1, 2, 3])
+        server.signal(signal.SIGUSR2)
+        self.assertEqual([tick.id for tick in retried], [1, 2, 3, 4, 5])
         self.assertGreaterEqual(time.monotonic() - began, 1, "sooner than any pushback allows")
+
+    def test_drain_fails_the_default_probe_and_not_the_liveness_one(self):
+        channel = self.connect(self.drained_server())
+        wait_for("the default probe to fail", lambda: health(channel) == NOT_SERVING)
+        self.assertEqual(health(channel, "liveness"), SERVING)
 
     def test_health_watch_sees_not_serving_before_it_ends(self):
         server = self.enterContext(Server("grpc", grace=0))

@@ -1,27 +1,36 @@
-"""A rolling deploy behind HAProxy, with the crate and without. Both print their figures."""
+"""Rolling deploys behind HAProxy, behind nginx and on one socket. Each prints its figures."""
 
 import signal
 import sys
 import unittest
 
-from deploy import CLIENTS, POLICY, rolling_deploy
+from deploy.rolling import CLIENTS, POLICY, RESTARTS, behind_haproxy, behind_nginx, on_one_socket
+
+
+def show(*figures):
+    print(*figures, sep="\n", file=sys.stderr)
 
 
 class RollingDeployTest(unittest.TestCase):
-    def test_with_the_crate_nothing_is_lost_and_reconnects_are_spread(self):
-        figures = rolling_deploy("sse", POLICY, signal.SIGTERM)
-        print(figures, file=sys.stderr)
-
+    def assert_nobody_noticed(self, figures, replacements):
+        self.assertEqual([each.status for each in figures.replacements], [0] * replacements)
         self.assertEqual(figures.never_moved, 0)
         self.assertEqual(figures.gave_up, 0)
         self.assertEqual((figures.lost, figures.repeated), (0, 0))
+        # A refused connection counts here too.
         self.assertEqual(figures.untold, 0)
         self.assertGreater(figures.requests, 200)
         self.assertEqual(figures.failures, [])
+
+    def test_behind_haproxy_nothing_is_lost_and_reconnects_are_spread(self):
+        figures, retries = behind_haproxy("sse", POLICY, signal.SIGTERM)
+        waves = figures.waves(POLICY["spread"])
+        show(figures, *waves, f"    connections that HAProxy retried: {retries}")
+
+        self.assert_nobody_noticed(figures, replacements=2)
         # Otherwise HAProxy's retries could hide a listener that closed too soon.
-        self.assertEqual(figures.proxy_retries, 0)
-        for wave in figures.waves:
-            self.assertEqual(wave.status, 0)
+        self.assertEqual(retries, 0)
+        for wave in waves:
             self.assertGreater(wave.clients, CLIENTS * 0.4)
             self.assertLessEqual(wave.busiest, 2 * wave.even_share)
             # The retry hints alone would meet that limit, so the spread has a check of its own.
@@ -29,11 +38,22 @@ class RollingDeployTest(unittest.TestCase):
 
     def test_without_the_crate_instances_are_killed_and_clients_stampede(self):
         # The baseline, which also shows that the measures above can fail.
-        figures = rolling_deploy("baseline", {}, signal.SIGINT)
-        print(figures, file=sys.stderr)
+        figures, retries = behind_haproxy("baseline", {}, signal.SIGINT)
+        waves = figures.waves(POLICY["spread"])
+        show(figures, *waves, f"    connections that HAProxy retried: {retries}")
 
+        self.assertEqual([each.status for each in figures.replacements], [-signal.SIGKILL] * 2)
         self.assertGreaterEqual(figures.untold, CLIENTS)
-        for wave in figures.waves:
-            self.assertEqual(wave.status, -signal.SIGKILL)
-            self.assertGreater(wave.busiest, 2 * wave.even_share)
-            self.assertLess(wave.seconds_closing, POLICY["spread"] / 2)
+        # A busy machine slows the clients, which flattens a wave, so the steeper one is judged.
+        self.assertGreater(max(wave.busiest / wave.even_share for wave in waves), 2)
+        self.assertLess(min(wave.seconds_closing for wave in waves), POLICY["spread"] / 2)
+
+    def test_behind_nginx_nothing_is_lost(self):
+        figures = behind_nginx()
+        show(figures)
+        self.assert_nobody_noticed(figures, replacements=2)
+
+    def test_on_one_socket_nothing_is_lost(self):
+        figures = on_one_socket()
+        show(figures)
+        self.assert_nobody_noticed(figures, replacements=RESTARTS)

@@ -24,8 +24,6 @@ class Wave:
         def during(source):
             return [b for b in source.breaks if cause(b.at) is replacement]
 
-        self.status = replacement.status
-        self.seconds_to_exit = replacement.exited - replacement.began
         self.clients = sum(1 for source in sources if during(source))
         self.even_share = self.clients * WINDOW / spread
 
@@ -42,32 +40,37 @@ class Wave:
             for b in breaks
         )
 
+    def __str__(self):
+        return (
+            f"    {self.clients} clients, 80% closed within {self.seconds_closing:.2f} s; "
+            f"busiest 100 ms: {self.busiest} reconnects, "
+            f"{self.busiest / self.even_share:.2f} of the even share of {self.even_share:.1f}"
+        )
+
 
 class Figures:
-    def __init__(self, replacements, sources, outcomes, proxy_retries, spread):
-        self.waves = [Wave(each, replacements, sources, spread) for each in replacements]
+    def __init__(self, replacements, sources, outcomes):
+        self.replacements, self._sources = replacements, sources
         self.events = sum(len(source.ids) for source in sources)
         self.lost = sum(max(s.ids, default=0) - len(set(s.ids)) for s in sources)
         self.repeated = sum(len(s.ids) - len(set(s.ids)) for s in sources)
         self.gave_up = sum(source.gave_up for source in sources)
         self.never_moved = sum(not source.breaks for source in sources)
+        self.breaks = sum(len(source.breaks) for source in sources)
         self.untold = sum(not b.was_told for source in sources for b in source.breaks)
         self.requests = len(outcomes)
         self.failures = [outcome for outcome in outcomes if outcome != 200]
-        self.proxy_retries = proxy_retries
+
+    def waves(self, spread):
+        return [Wave(each, self.replacements, self._sources, spread) for each in self.replacements]
 
     def __str__(self):
+        exits = (f"{each.status} in {each.exited - each.began:.1f} s" for each in self.replacements)
         lines = [
             f"events: {self.events}, {self.lost} lost, {self.repeated} repeated",
-            f"clients: {self.gave_up} gave up; {self.untold} streams broke with no shutdown event",
-            f"requests: {self.requests}, {len(self.failures)} failed",
-            f"connections that HAProxy retried: {self.proxy_retries}",
-        ]
-        lines += [
-            f"instance: status {wave.status} after {wave.seconds_to_exit:.1f} s; "
-            f"{wave.clients} clients, 80% closed within {wave.seconds_closing:.2f} s; "
-            f"busiest 100 ms: {wave.busiest} reconnects, "
-            f"{wave.busiest / wave.even_share:.2f} of the even share of {wave.even_share:.1f}"
-            for wave in self.waves
+            f"streams: {self.breaks} ended, {self.untold} with no shutdown event",
+            f"clients that gave up: {self.gave_up}",
+            f"POSTs: {self.requests}, {len(self.failures)} failed",
+            f"exit statuses: {', '.join(exits)}",
         ]
         return "".join(f"\n    {line}" for line in lines)

@@ -1,14 +1,14 @@
 """Runs HAProxy on loopback with haproxy.cfg, and reads its statistics."""
 
 import csv
-import os
+import shutil
 import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from servers import PATIENCE, wait_for
+from processes import PATIENCE, wait_for
 
 
 class HAProxy(ExitStack):
@@ -33,7 +33,7 @@ class HAProxy(ExitStack):
                 self.address = f"127.0.0.1:{listener.getsockname()[1]}"
                 with self._log.open("wb") as log:
                     self._process = subprocess.Popen(
-                        [os.environ["HAPROXY"], "-db", "-f", extra, "-f", settings],
+                        [shutil.which("haproxy"), "-db", "-f", extra, "-f", settings],
                         env={**self._addresses, "FRONTEND": f"fd@{listener.fileno()}"},
                         pass_fds=[listener.fileno()],
                         stdout=log,

@@ -1,4 +1,4 @@
-"""The traffic of a rolling deploy: resuming event streams, and ordinary requests."""
+"""The traffic of a rolling deploy: resuming event streams, and POSTs."""
 
 import asyncio
 import http.client
@@ -8,7 +8,10 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from servers import PATIENCE
+from processes import PATIENCE
+
+# Seconds after which the POSTs stop even if nobody has told them to.
+LONGEST_LOAD = 300
 
 
 @dataclass
@@ -74,19 +77,21 @@ class EventSource:
                 self.is_receiving = True
 
 
-def request_steadily(address, keep_alive, stop):
-    """Asks for the page up to 25 times a second. Returns each status or error.
+def post_steadily(address, keep_alive, stop):
+    """Posts up to 25 times a second. Returns 200 for each right echo, or else what went wrong.
 
     This uses http.client because it never retries, which would hide a failure.
     """
     outcomes = []
+    deadline = time.monotonic() + LONGEST_LOAD
     with closing(http.client.HTTPConnection(address, timeout=PATIENCE)) as connection:
-        while not stop.wait(0.04):
+        while not stop.wait(0.04) and time.monotonic() < deadline:
+            body = b"order %d" % len(outcomes)
             try:
-                connection.request("GET", "/")
+                connection.request("POST", "/echo", body)
                 response = connection.getresponse()
-                response.read()
-                outcomes.append(response.status)
+                reply = (response.status, response.read())
+                outcomes.append(200 if reply == (200, body) else repr(reply))
             except (OSError, http.client.HTTPException) as error:
                 outcomes.append(repr(error))
             if not keep_alive or outcomes[-1] != 200:

@@ -1,0 +1,31 @@
+// The clients that run in a page. The run script bundles this file.
+
+import { fetchEventSource } from "@microsoft/fetch-event-source";
+
+export function event_source(tell) {
+  const source = new EventSource("/events");
+  return new Promise((resolve, reject) => {
+    source.onmessage = ({ data }) => (tell("item", data), data === "last" && resolve());
+    source.onerror = () => source.readyState === source.CLOSED && reject(new Error("gave up"));
+  }).finally(() => source.close());
+}
+
+export function web_socket(tell) {
+  const socket = new WebSocket(`ws://${location.host}/ws`);
+  socket.onmessage = ({ data }) => tell("item", data);
+  return new Promise((resolve, reject) => {
+    socket.onclose = ({ code }) => {
+      if (code === 1000) return resolve();
+      tell("note", String(code));
+      reject(new Error(`closed with ${code}`));
+    };
+  });
+}
+
+export function fetch_event_source(tell, method = "GET") {
+  // The library also hands on events that have no data, which EventSource would not.
+  const onmessage = ({ event, data }) => event || !data || tell("item", data);
+  return fetchEventSource("/events", { method, onmessage });
+}
+
+export const fetch_event_source_post = tell => fetch_event_source(tell, "POST");

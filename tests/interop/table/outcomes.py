@@ -1,0 +1,38 @@
+"""What became of a client, and which outcome is worse than which."""
+
+from dataclasses import dataclass
+
+RANKS = {
+    "served": 4,
+    "recovers": 3,
+    "error": 2,
+    "crashes": 1,
+    "hangs": 1,
+    "loses its place": 0,
+    "looks complete": 0,
+}
+
+
+@dataclass
+class Outcome:
+    name: str
+    # The first close code or gRPC status that the client showed.
+    note: str | None
+    # For a failing test to print.
+    evidence: str
+
+    def is_worse_than(self, *others):
+        return all(RANKS[self.name] < RANKS[other.name] for other in others)
+
+
+def judge(row, client, needed_successor):
+    how, message = client.end or (None, "")
+    if how == "returned" and client.items[-1:] == ["last"]:
+        name = "recovers" if needed_successor else "served"
+        if row.first_id is not None:
+            ids = range(row.first_id, row.first_id + len(client.items) - 1)
+            name = name if client.items[:-1] == list(map(str, ids)) else "loses its place"
+    else:
+        name = {"returned": "looks complete", "raised": "error", "crashed": "crashes"}.get(how)
+    evidence = f"{len(client.items)} items ending {client.items[-2:]}, {how} {message[:200]!r}"
+    return Outcome(name or "hangs", next(iter(client.notes), None), evidence)
