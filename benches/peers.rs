@@ -22,7 +22,7 @@ use self::contenders::{Contender, Ours, Source};
 const TASKS: usize = 200_000;
 
 /// The machine's speed drifts, so every contender is measured in each of several short rounds.
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 const SAMPLES: usize = 10;
 
 struct Bench {
@@ -80,15 +80,16 @@ fn pending_before_each() -> impl Source {
     })
 }
 
+/// The stream's poll is compiled into the loop, unless `S` is a trait object.
 #[inline(never)]
-fn take<S: Stream>(mut stream: Pin<&mut S>, items: u64) -> Duration {
+fn take<S: Stream + ?Sized>(mut stream: Pin<&mut S>, items: u64) -> Duration {
     let waker = work::waker();
     let mut cx = Context::from_waker(black_box(&waker));
     let began = Instant::now();
     for _ in 0..items {
         loop {
             if let Poll::Ready(item) = stream.as_mut().poll_next(&mut cx) {
-                std::mem::forget(black_box(item.expect("the source is endless")));
+                drop(black_box(item.expect("the source is endless")));
                 break;
             }
         }
@@ -96,16 +97,27 @@ fn take<S: Stream>(mut stream: Pin<&mut S>, items: u64) -> Duration {
     began.elapsed()
 }
 
-fn ready<C: Contender>(bench: &mut Bench) {
-    let contender = C::new();
-    let run = |items| take(pin!(contender.track(always_ready())), items);
-    bench.measure(("ready item", C::NAME), 1, run);
+/// As a boxed stream is polled: through a pointer that the compiler knows nothing about.
+fn take_opaque<S: Stream>(stream: S, items: u64) -> Duration {
+    let stream: Pin<&mut dyn Stream<Item = S::Item>> = pin!(stream);
+    take(black_box(stream), items)
 }
 
-fn pending<C: Contender>(bench: &mut Bench) {
-    let contender = C::new();
-    let run = |items| take(pin!(contender.track(pending_before_each())), items);
-    bench.measure(("pending item", C::NAME), 1, run);
+fn items<R: Stream, P: Stream>(
+    bench: &mut Bench,
+    name: &'static str,
+    ready: impl Fn() -> R,
+    pending: impl Fn() -> P,
+) {
+    bench.measure(("ready, inlined", name), 1, |items| take(pin!(ready()), items));
+    bench.measure(("ready, opaque", name), 1, |items| take_opaque(ready(), items));
+    bench.measure(("pending, inlined", name), 1, |items| take(pin!(pending()), items));
+    bench.measure(("pending, opaque", name), 1, |items| take_opaque(pending(), items));
+}
+
+fn tracked_items<C: Contender>(bench: &mut Bench) {
+    let it = C::new();
+    items(bench, C::NAME, || it.track(always_ready()), || it.track(pending_before_each()));
 }
 
 fn churn<C: Contender>(bench: &mut Bench) {
@@ -138,17 +150,14 @@ fn main() {
     let criterion = Criterion::default()
         .sample_size(SAMPLES)
         .nresamples(1001)
-        .warm_up_time(Duration::from_millis(50))
-        .measurement_time(Duration::from_millis(200))
+        .warm_up_time(Duration::from_millis(20))
+        .measurement_time(Duration::from_millis(80))
         .configure_from_args();
     let bench = &mut Bench { criterion, round: 0, medians: BTreeMap::new() };
     for round in 1..=ROUNDS {
         bench.round = round;
-        bench.measure(("ready item", "bare"), 1, |items| take(pin!(always_ready()), items));
-        for_each_contender!(ready(bench));
-        bench
-            .measure(("pending item", "bare"), 1, |items| take(pin!(pending_before_each()), items));
-        for_each_contender!(pending(bench));
+        items(bench, "bare", always_ready, pending_before_each);
+        for_each_contender!(tracked_items(bench));
         for_each_contender!(churn(bench));
         for_each_contender!(shutdown(bench));
     }
