@@ -33,7 +33,7 @@ pub(crate) use self::event::{Event, Listener};
 use self::page::Owner;
 use self::shard::Shard;
 pub(crate) use self::shard::Watch;
-pub(crate) use self::slot::Slot;
+pub(crate) use self::slot::{Holder, Slot};
 pub use self::tally::Reason;
 pub(crate) use self::tally::{Outcome, Tally};
 pub(crate) use self::wakers::{Wakers, contain};

@@ -4,22 +4,41 @@ use std::any::Any;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::Reason;
 use super::expiries::Place;
 use super::page::Header;
 use super::wakers::WakerId;
+use super::{Outcome, Reason};
+
+/// What holds a slot.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Holder {
+    Permit,
+    /// A stream that has yet to be polled.
+    NewStream,
+    Stream,
+}
 
 /// Dropping it releases nothing: its holder calls [`Registry::end`](super::Registry::end).
 pub(crate) struct Slot {
     page: Arc<Header>,
     parked: WakerId,
     number: u8,
+    // The registry does not read these two. They are here because they fit in the padding.
+    pub(crate) holder: Holder,
+    /// How it is to be counted if it ends while still open.
+    pub(crate) outcome: Outcome,
 }
 
 impl Slot {
     #[inline]
     pub(super) fn new(page: Arc<Header>, number: u8) -> Self {
-        Self { page, parked: WakerId::default(), number }
+        Self {
+            page,
+            parked: WakerId::default(),
+            number,
+            holder: Holder::Permit,
+            outcome: Outcome::Finished,
+        }
     }
 
     #[inline]

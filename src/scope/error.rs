@@ -20,22 +20,21 @@ use crate::schedule::policy;
 /// assert_eq!(error.reason(), Reason::Refused);
 /// assert_eq!(error.scope(), "root");
 /// ```
-// Two words and no allocation: every item of a tracked stream is as large as its error, and a
-// million streams may each get one at once.
+// One word, because every item of a tracked stream is as large as its error. A `Result` of one
+// word is returned in registers.
 #[derive(Clone)]
-pub struct ShutdownInProgress(Details);
+pub struct ShutdownInProgress(Box<Details>);
 
 /// The error's contents, which are also its `source`. Wrappers such as `io::Error` and `anyhow` hide
 /// the error that they hold from a downcast, but they pass its source on.
 #[derive(Clone)]
 struct Details {
     origin: Arc<Origin>,
-    /// `SERVER_STAYS`, the reason, and 32 random bits that place the retry hint in its range. As
-    /// separate fields they would leave padding, which every item would copy.
-    bits: u64,
+    reason: Reason,
+    server_stays: bool,
+    /// Places the retry hint in its range.
+    random: u32,
 }
-
-const SERVER_STAYS: u64 = 1 << 40;
 
 /// What the errors of one scope have in common.
 pub(crate) struct Origin {
@@ -46,9 +45,7 @@ pub(crate) struct Origin {
 
 impl ShutdownInProgress {
     pub(crate) fn new(origin: Arc<Origin>, reason: Reason, server_stays: bool) -> Self {
-        let flag = if server_stays { SERVER_STAYS } else { 0 };
-        let bits = flag + ((reason as u64) << 32) + u64::from(fastrand::u32(..));
-        Self(Details { origin, bits })
+        Self(Box::new(Details { origin, reason, server_stays, random: fastrand::u32(..) }))
     }
 
     /// The one that `error` is, wraps or was caused by.
@@ -63,19 +60,19 @@ impl ShutdownInProgress {
     /// ```
     pub fn find(error: &(dyn Error + 'static)) -> Option<Self> {
         let mut chain = std::iter::successors(Some(error), |&error| error.source());
-        chain.find_map(|error| error.downcast_ref().cloned()).map(Self)
+        chain.find_map(|error| error.downcast_ref().cloned()).map(Box::new).map(Self)
     }
 
     /// Why the stream ended.
     pub fn reason(&self) -> Reason {
-        Reason::ALL[usize::from((self.0.bits >> 32) as u8)]
+        self.0.reason
     }
 
     /// Whether the server carries on, because only a scope was stopped or a lifetime ran out. The
     /// client can then come back to the same address. It is false once the root manager has begun
     /// to shut down or to drain.
     pub fn server_stays(&self) -> bool {
-        self.0.bits & SERVER_STAYS != 0
+        self.0.server_stays
     }
 
     /// The name of the scope that tracked it. A manager with no parent is called `root`.
@@ -85,7 +82,7 @@ impl ShutdownInProgress {
 
     /// How long the client should wait. It differs from one error to the next.
     pub fn retry_after(&self) -> Duration {
-        policy::between(self.0.origin.retry_after, self.0.bits as u32)
+        policy::between(self.0.origin.retry_after, self.0.random)
     }
 
     /// Where the client should go instead, if [an operator has said](crate::ShutdownManager::hand_over).
@@ -125,7 +122,7 @@ impl fmt::Display for ShutdownInProgress {
 
 impl Error for ShutdownInProgress {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(&self.0)
+        Some(&*self.0)
     }
 }
 

@@ -3,26 +3,35 @@
 use std::task::{Context, Poll, Waker};
 
 use super::{Kind, Scope, ShutdownInProgress};
-use crate::registry::{Departure, Outcome, Reason, Slot, contain};
+use crate::registry::{Departure, Holder, Outcome, Reason, Slot, contain};
 
 /// Counts until it is dropped, so it is declared after whatever it accounts for.
 pub(crate) struct Ticket {
     pub(super) slot: Slot,
-    kind: Kind,
-    outcome: Outcome,
-    /// For the stream that holds it, which has no spare byte of its own.
-    pub(crate) was_polled: bool,
 }
 
 impl Ticket {
     #[inline]
-    pub(super) fn new(slot: Slot, kind: Kind) -> Self {
-        let outcome = match kind {
-            Kind::Stream => Outcome::Dropped,
+    pub(super) fn new(mut slot: Slot, kind: Kind) -> Self {
+        (slot.holder, slot.outcome) = match kind {
+            Kind::Stream => (Holder::NewStream, Outcome::Dropped),
             // Being dropped is how a permit finishes.
-            Kind::Permit => Outcome::Finished,
+            Kind::Permit => (Holder::Permit, Outcome::Finished),
         };
-        Self { slot, kind, outcome, was_polled: false }
+        Self { slot }
+    }
+
+    /// For a stream's ticket: whether [`Self::note_poll`] has been called.
+    #[inline]
+    pub(crate) fn was_polled(&self) -> bool {
+        self.slot.holder == Holder::Stream
+    }
+
+    #[inline]
+    pub(crate) fn note_poll(&mut self) {
+        if self.slot.holder == Holder::NewStream {
+            self.slot.holder = Holder::Stream;
+        }
     }
 
     #[inline]
@@ -33,7 +42,7 @@ impl Ticket {
     /// Sets how the ticket is counted if it ends while still open.
     #[inline]
     pub(crate) fn set_outcome(&mut self, outcome: Outcome) {
-        self.outcome = outcome;
+        self.slot.outcome = outcome;
     }
 
     #[inline]
@@ -76,7 +85,7 @@ impl Ticket {
 
     /// Stops being open but stays held. From here on, nothing can close it.
     pub(crate) fn end(&self) -> Outcome {
-        self.leave(self.scope(), self.outcome, false).outcome
+        self.leave(self.scope(), self.slot.outcome, false).outcome
     }
 
     #[inline]
@@ -93,8 +102,8 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         let scope = self.scope();
-        let departure = self.leave(scope, self.outcome, true);
-        if self.kind == Kind::Stream {
+        let departure = self.leave(scope, self.slot.outcome, true);
+        if self.slot.holder != Holder::Permit {
             scope.shared.meters.add_open(-1.0);
             scope.shared.meters.ended(departure.outcome);
         }

@@ -109,7 +109,7 @@ impl Hold {
     #[inline]
     pub(super) fn may_poll(&mut self, has_own_ending: bool) -> bool {
         match self {
-            Self::Own(ticket) if ticket.was_polled => !ticket.is_closed(),
+            Self::Own(ticket) if ticket.was_polled() => !ticket.is_closed(),
             _ => self.may_poll_first_or_shared(has_own_ending),
         }
     }
@@ -117,7 +117,7 @@ impl Hold {
     #[inline(never)]
     fn may_poll_first_or_shared(&mut self, has_own_ending: bool) -> bool {
         if let Self::Own(ticket) = self {
-            ticket.was_polled = true;
+            ticket.note_poll();
             if SEARCH.get() != Search::Off {
                 self.share(has_own_ending);
             }
