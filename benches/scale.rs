@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use stream_shutdown::ShutdownManager;
 
 const MILLION: usize = 1_000_000;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 fn track_park_drop(count: usize) -> Duration {
     let (manager, waker) = (ShutdownManager::close_immediately(), work::waker());
@@ -38,15 +38,12 @@ fn compare_sizes(name: &str, run: impl Fn(usize) -> Duration) {
 }
 
 /// The longest that a task which only yields waits for its turn, on a runtime's only thread, while
-/// a million streams in `scopes` scopes are closed, each woken task ending its stream.
-fn longest_stall(grace: Duration, spread: Duration, scopes: usize) -> f64 {
+/// a million streams are closed, each woken task ending its stream.
+fn longest_stall(grace: Duration, spread: Duration) -> f64 {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     runtime.block_on(async {
         let manager = ShutdownManager::builder().grace_period(grace).spread(spread).build();
-        let mut tasks = Vec::new();
-        for _ in 0..scopes {
-            tasks.push(work::park_tasks(&manager.scope("part").build(), MILLION / scopes).await);
-        }
+        let _tasks = work::park_tasks(&manager, MILLION).await;
         let (mut longest, mut turn) = (Duration::ZERO, Instant::now());
         let mut shutdown = manager.shutdown();
         while futures::poll!(&mut shutdown).is_pending() {
@@ -63,11 +60,11 @@ fn main() {
     compare_sizes("shutdown", |tasks| work::shut_down::<ShutdownManager>(&runtime, tasks));
 
     let (none, short, long) = (Duration::ZERO, Duration::from_millis(50), Duration::from_secs(2));
-    for (grace, spread, scopes) in [(short, none, 1), (none, long, 1), (none, long, 10_000)] {
-        let stalls: Vec<_> = (0..ROUNDS).map(|_| longest_stall(grace, spread, scopes)).collect();
+    for (grace, spread) in [(short, none), (none, long)] {
+        let stalls: Vec<_> = (0..ROUNDS).map(|_| longest_stall(grace, spread)).collect();
         let worst = stalls.iter().copied().fold(0.0, f64::max);
         println!(
-            "longest stall, grace {grace:?}, spread {spread:?}, {scopes} scopes: median {:.2} ms, worst {worst:.2} ms",
+            "longest stall, grace {grace:?}, spread {spread:?}: median {:.2} ms, worst {worst:.2} ms",
             work::median(stalls),
         );
     }

@@ -8,8 +8,9 @@ mod contenders;
 #[expect(unused, reason = "each scope here has its own task")]
 mod work;
 
-use std::mem;
+use std::process::Command;
 use std::time::{Duration, Instant};
+use std::{env, mem};
 
 use futures::StreamExt;
 use futures::stream::{self, Pending};
@@ -19,7 +20,7 @@ use tokio::runtime::Builder;
 use tokio::task::{JoinHandle, yield_now};
 
 const SCOPES: usize = 100_000;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 type Idle = Tracked<Pending<()>>;
 
@@ -127,6 +128,13 @@ async fn longest_stall(keep: bool) -> f64 {
     }
 }
 
+/// Each round has a process of its own. Otherwise the allocator's tidying up after the round before
+/// lands in the middle of this one.
+fn stall_in_new_process(scopes: &str) -> f64 {
+    let output = Command::new(env::current_exe().unwrap()).args(["stall", scopes]).output();
+    String::from_utf8(output.unwrap().stdout).unwrap().trim().parse().unwrap()
+}
+
 fn series_left_by(count: usize) -> usize {
     let recorder = PrometheusBuilder::new().build_recorder();
     let _installed = metrics::set_default_local_recorder(&recorder);
@@ -135,6 +143,12 @@ fn series_left_by(count: usize) -> usize {
 }
 
 fn main() {
+    if env::args().nth(1).as_deref() == Some("stall") {
+        let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+        let keep = env::args().nth(2).as_deref() == Some("kept");
+        return println!("{}", runtime.block_on(longest_stall(keep)));
+    }
+
     compare("a task for each awaits the root's closed()", SCOPES, a_task_for_each_awaits_closed);
     compare("one released() waiter", SCOPES, async |count| {
         released(count, |root, _| vec![root.clone()]).await
@@ -149,9 +163,8 @@ fn main() {
     compare("nested, shutdown", 1000, async |depth| nested(depth).await[0]);
     compare("nested, drop", 1000, async |depth| nested(depth).await[1]);
 
-    for (keep, scopes) in [(false, "dropped with their streams"), (true, "kept")] {
-        let runtime = Builder::new_current_thread().enable_time().build().unwrap();
-        let stalls: Vec<_> = (0..ROUNDS).map(|_| runtime.block_on(longest_stall(keep))).collect();
+    for scopes in ["dropped with their streams", "kept"] {
+        let stalls: Vec<_> = (0..ROUNDS).map(|_| stall_in_new_process(scopes)).collect();
         let worst = stalls.iter().copied().fold(0.0, f64::max);
         let median = work::median(stalls);
         println!("longest stall, scopes {scopes}: median {median:.1} ms, worst {worst:.1} ms");

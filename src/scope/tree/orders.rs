@@ -47,8 +47,10 @@ impl Nodes {
             return None;
         }
         self.catch_up(id, step);
-        // So that the pace allows for streams that have left by themselves.
-        self.count(id, step);
+        // So that a pace allows for streams that have left by themselves.
+        if self[id].due != Due::Now && self[id].plan()?.end_at > step.now() {
+            self.count(id, step);
+        }
         let due = self.advance(id, step);
         (due != Due::Never || !self[id].is_finished()).then_some(due)
     }

@@ -194,11 +194,13 @@ impl Node {
         }
     }
 
-    /// The stage that it finishes in, if only its own slots can still hold it back.
+    /// The stage that it finishes in, if nothing is known to hold it back.
     fn stage_once_empty(&self) -> Option<Stage> {
         let last_stage = self.plan()?.last_stage();
         let children = self.children.as_ref();
         let is_waiting = children.is_some_and(|it| it.unfinished > 0 || it.cursor.is_some());
+        // An old count above zero will do: a shard that had open slots says when it has none.
+        let is_waiting = is_waiting || self.own.open > 0;
         ((Stage::Draining..last_stage).contains(&self.stage) && !is_waiting).then_some(last_stage)
     }
 }
