@@ -43,6 +43,7 @@
 //! | `lifecycle` | ordered start and stop hooks, workers and probes; part of `axum` and `tonic` |
 //! | `signal` | `shutdown_on_signal`; part of `lifecycle` |
 //! | `metrics` | the gauge `stream_shutdown_open_streams{scope}` and the counter `stream_shutdown_endings_total{scope, reason}`; install the recorder before the first stream |
+//! | `metrics-024` | the same, for an exporter built on metrics 0.24; `metrics` means 0.25 |
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]

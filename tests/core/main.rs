@@ -13,6 +13,8 @@ mod large_trees;
 mod lifetimes;
 #[cfg(feature = "metrics")]
 mod meters;
+#[cfg(feature = "metrics-024")]
+mod meters_024;
 mod model;
 mod notices;
 mod pacing;
