@@ -19,6 +19,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -26,8 +27,10 @@ from processes import PATIENCE
 
 CLIENTS = Path(__file__).with_name("clients")
 
-# Also covers a host's start, which is slow on a busy machine, and a client's longest back-off.
+# Covers a client's longest back-off.
 CLIENT_PATIENCE = 2 * PATIENCE
+# Importing the SDKs takes seconds of processor time, and so minutes on a very busy machine.
+START_PATIENCE = 10 * PATIENCE
 
 
 def command(language):
@@ -85,7 +88,7 @@ class Hosts(ExitStack):
         super().__init__()
         self._lock = threading.Lock()
         self._hosts = {}
-        self._clients = {}
+        self._clients = defaultdict(dict)
         self._cases = itertools.count()
 
     def prepare(self, name, address):
@@ -95,9 +98,9 @@ class Hosts(ExitStack):
             if language not in self._hosts:
                 self._hosts[language] = self._start(language)
             host, case = self._hosts[language], next(self._cases)
-            client = self._clients[case] = Client(lambda: self._order(host, case=case))
+            client = self._clients[host][case] = Client(lambda: self._order(host, case=case))
         self._order(host, case=case, client=name, address=address)
-        if not client.wait(lambda: client.is_ready):
+        if not client.wait(lambda: client.is_ready, START_PATIENCE):
             raise AssertionError(f"{language}/{name} did not get ready: {client.end}")
         return client
 
@@ -116,7 +119,9 @@ class Hosts(ExitStack):
     def _read(self, host):
         for line in host.stdout:
             case, what, value = json.loads(line)
-            self._clients[case].record(what, value)
+            self._clients[host][case].record(what, value)
+        for client in list(self._clients[host].values()):
+            client.record("end", ["crashed", "its host has exited"])
 
     def _stop(self, host, reader):
         host.stdin.close()
