@@ -17,6 +17,9 @@ pub(crate) enum Watch {
     AnyChange,
     /// Only a shard that had open slots having none, and the same for held ones.
     Emptying,
+    /// The same, but a shard that has nothing to tell is skipped. Otherwise two busy threads would
+    /// for ever ask each other to tell of emptying.
+    EmptyingIfWatched,
 }
 
 pub(super) struct Shard {
@@ -173,6 +176,10 @@ impl Shard {
     }
 
     pub(super) fn collect(&mut self, watch: Watch) -> Tally {
+        let is_watched = self.watch == Watch::AnyChange || self.had_open || self.had_held;
+        if watch == Watch::EmptyingIfWatched && !is_watched {
+            return Tally::default();
+        }
         let Tally { open, held, .. } = self.tally;
         (self.watch, self.had_open, self.had_held) = (watch, open > 0, held > 0);
         mem::replace(&mut self.tally, Tally { open, held, ..Tally::default() })

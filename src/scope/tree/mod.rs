@@ -146,7 +146,8 @@ impl Nodes {
     /// Brings one scope up to date, and finishes or removes it if it has emptied.
     pub(super) fn review(&mut self, id: Id, step: &mut Step) {
         self.catch_up(id, step);
-        self.recount(id, step);
+        self.mark_stale(id);
+        self.collect(id, Watch::EmptyingIfWatched, step);
         self.finish_if_empty(id, step);
         self.reschedule(id);
 
