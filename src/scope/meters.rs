@@ -28,6 +28,7 @@ impl Labels {
         if let Some(meters) = self.0.get(name).or(when_full) {
             return meters.clone();
         }
+        #[allow(clippy::needless_update, reason = "the other fields depend on features")]
         let meters = Meters(Some(Arc::new(Series { label: name.clone(), ..Series::default() })));
         self.0.insert(name.clone(), meters.clone());
         meters
