@@ -99,8 +99,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/timeline.md")]
     struct Timeline;
-    #[doc = include_str!("../docs/sse-and-websockets.md")]
-    struct SseAndWebSockets;
+    #[doc = include_str!("../docs/http.md")]
+    struct Http;
     #[doc = include_str!("../docs/grpc.md")]
     struct Grpc;
     #[doc = include_str!("../docs/query-buses.md")]
