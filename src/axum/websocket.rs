@@ -19,7 +19,7 @@ use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt};
 use tokio::time::{sleep, timeout};
 
 use super::Admit;
-use crate::http::layer::Handled;
+use crate::http::layer::{Handled, log_refusal};
 use crate::http::server::hyper::takeover::{self, Direction, Owner, User};
 use crate::registry::Outcome;
 use crate::stream::SharedTicket;
@@ -68,12 +68,14 @@ where
     F: Future<Output = ()> + Send + 'static,
 {
     let admission = streams.stream(Location::caller());
-    let flush_timeout = streams.tracked_in().policy().flush_timeout;
+    let scope = streams.tracked_in();
+    let flush_timeout = scope.policy().flush_timeout;
     let mut response = upgrade.on_upgrade(move |socket| async move {
         let mut ticket = match admission {
             Ok(ticket) => ticket,
             Err(error) => {
-                sleep(REFUSAL_DELAY.min(flush_timeout / 2)).await;
+                log_refusal(&scope, None);
+                sleep(scope.within_flush(REFUSAL_DELAY)).await;
                 return drop(timeout(flush_timeout, refuse(socket, error)).await);
             }
         };

@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use crate::manager::ShutdownManager;
 use crate::schedule::driver;
 use crate::schedule::plan::Strength;
-use crate::scope::ShutdownReport;
+use crate::scope::{ShutdownReport, Status};
 
 const FLUSH_WHEN_FORCED: Duration = Duration::from_millis(100);
 
@@ -19,9 +19,7 @@ impl ShutdownManager {
             also.await;
             self.released().await;
         };
-        let forced = self
-            .as_scope()
-            .until(|status| status.plan.is_some_and(|plan| plan.strength == Strength::Force));
+        let forced = self.as_scope().until(is_forced);
         tokio::select! {
             _ = timeout(self.as_scope().policy().flush_timeout, flushed) => {}
             () = async { forced.await; sleep(FLUSH_WHEN_FORCED).await } => {}
@@ -35,5 +33,19 @@ impl ShutdownManager {
             report.elapsed = driver::now() - plan.began;
         }
         report
+    }
+}
+
+fn is_forced(status: Status) -> bool {
+    status.plan.is_some_and(|plan| plan.strength == Strength::Force)
+}
+
+#[cfg(feature = "http")]
+impl crate::scope::Scope {
+    /// Shortens a wait to half of the time that there is to flush, so that what follows it has the
+    /// other half.
+    pub(crate) fn within_flush(&self, wait: Duration) -> Duration {
+        let forced = if is_forced(self.status()) { FLUSH_WHEN_FORCED } else { Duration::MAX };
+        wait.min(self.policy().flush_timeout.min(forced) / 2)
     }
 }

@@ -102,7 +102,23 @@ async fn at_the_end_a_connection_that_was_just_used_or_made_gets_a_quarter_of_a_
 }
 
 #[tokio::test(start_paused = true)]
-async fn that_is_time_for_one_more_request_and_not_two() {
+async fn it_gets_less_when_there_is_less_time_to_flush_and_is_not_cut() {
+    for (flush, is_forced, expected) in [(200, false, 100), (5000, true, 50)] {
+        let streams = policy(0, flush);
+        let server = Memory::http(app(), &streams);
+        let client = server.ask("GET /").await;
+        if is_forced {
+            streams.force()
+        } else {
+            drop(streams.shutdown())
+        }
+        assert_about(time(read_rest(client)).await, expected);
+        assert_eq!(server.report().await.connections_cut(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_has_time_for_one_more_request_and_not_two() {
     let streams = policy(0, 5000);
     let server = Memory::http(app(), &streams);
     let mut client = server.ask("GET /").await;

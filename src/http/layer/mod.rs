@@ -31,7 +31,7 @@ pub use self::future::ResponseFuture;
 #[cfg(feature = "hyper")]
 pub(crate) use self::response::Handled;
 #[cfg(feature = "axum")]
-pub(crate) use self::response::track_by_hand;
+pub(crate) use self::response::{log_refusal, track_by_hand};
 pub use self::service::ShutdownService;
 use super::BodyEnding;
 use crate::ShutdownManager;

@@ -19,7 +19,7 @@ use super::tickets::{Own, Tickets};
 use super::{ShutdownBody, ShutdownLayer};
 use crate::http::format::{self, Format, RequestInfo, Scanner, websocket};
 use crate::registry::{Outcome, contain};
-use crate::scope::{Kind, Ticket};
+use crate::scope::{Kind, Scope, Ticket};
 use crate::stream::SharedTicket;
 use crate::sync::Mutex;
 use crate::{Reason, Stage};
@@ -110,9 +110,7 @@ impl Exchange {
     }
 
     fn log_refusal(&self) {
-        let (scope, path) = (self.layer.scope(), self.uri.as_deref().map(Uri::path));
-        let (name, stage) = (&scope.policy().name, scope.stage());
-        contain(|| tracing::debug!(scope = ?name, %stage, path, "refused a request"));
+        log_refusal(self.layer.scope(), self.uri.as_deref().map(Uri::path));
     }
 
     fn pass_on<B: Body>(self, response: Response<B>, handled: &Handled) -> Tracked<B> {
@@ -217,6 +215,11 @@ impl Exchange {
     }
 }
 
+pub(crate) fn log_refusal(scope: &Scope, path: Option<&str>) {
+    let (name, stage) = (&scope.policy().name, scope.stage());
+    contain(|| tracing::debug!(scope = ?name, %stage, path, "refused a request"));
+}
+
 /// Only with a known length: Node's fetch takes a chunked body that says `Connection: close` for
 /// complete however it ends.
 #[cold]
@@ -260,14 +263,17 @@ fn read_reply<B: Body>(
 #[cfg(feature = "axum")]
 pub(crate) fn track_by_hand<B>(
     response: Response<B>,
-    scope: &crate::scope::Scope,
+    scope: &Scope,
     admission: Result<Ticket, crate::ShutdownInProgress>,
     site: crate::registry::Site,
 ) -> Tracked<B> {
     let (mut head, source) = response.into_parts();
     let (own, source, refusal) = match admission {
         Ok(ticket) => (Own::Stream(ticket), Some(source), None),
-        Err(error) => (Own::None, None, Some(error)),
+        Err(error) => {
+            log_refusal(scope, None);
+            (Own::None, None, Some(error))
+        }
     };
     let format = format::of_content(&head.headers);
     let scanner = scanner(format, &mut head.headers, source.is_some());

@@ -19,12 +19,10 @@ use crate::http::format::Scanner;
 use crate::registry::Outcome;
 use crate::schedule::driver;
 use crate::stream::nested;
-use crate::{BoxError, Notice, Reason, ShutdownInProgress, Stage, Stages};
+use crate::{BoxError, Notice, ShutdownInProgress, Stage, Stages};
 
 /// How long a body has to end in its handler's own way, before it gets the layer's ending after all.
-/// It is at most half of the time that is left to flush.
 const OWN_ENDING: Duration = Duration::from_secs(1);
-const OWN_ENDING_WHEN_FORCED: Duration = Duration::from_millis(50);
 
 pub(super) struct Streaming {
     scanner: Box<dyn Scanner>,
@@ -183,11 +181,7 @@ impl Streaming {
         self.delivery.start_flush_timeout();
         self.delivery.end_request(&error);
         self.phase = if is_left_to_handler {
-            let time = match error.reason() {
-                Reason::Forced => OWN_ENDING_WHEN_FORCED,
-                _ => OWN_ENDING.min(self.delivery.scope.policy().flush_timeout / 2),
-            };
-            let until = driver::now() + time;
+            let until = driver::now() + self.delivery.scope.within_flush(OWN_ENDING);
             self.delivery.tell_body_at(until);
             Phase::LeftToHandler(error, until)
         } else {

@@ -7,6 +7,7 @@ use std::task::{Context, Waker};
 use super::Connections;
 use crate::Stage;
 use crate::registry::Listener;
+use crate::scope::Scope;
 
 /// A flag that publishes nothing but itself. Where one task must see another's, a wake-up orders them.
 #[derive(Default)]
@@ -47,6 +48,11 @@ impl Activity {
         }
     }
 
+    #[inline]
+    pub(super) fn scope(&self) -> &Scope {
+        self.connections.manager().as_scope()
+    }
+
     pub(super) fn wake(&self) {
         self.task.get().into_iter().for_each(Waker::wake_by_ref);
     }
@@ -55,7 +61,7 @@ impl Activity {
     pub(super) fn note_response(&self, is_refusal: bool) {
         if !is_refusal {
             self.has_served.set(true);
-        } else if self.connections.manager().stage() >= Stage::Draining {
+        } else if self.scope().stage() >= Stage::Draining {
             self.has_refused.set(true);
             self.wake();
         }
@@ -72,7 +78,7 @@ pub(super) struct Watcher {
 
 impl Watcher {
     pub(super) fn new(activity: Arc<Activity>) -> Self {
-        let scope = activity.connections.manager().as_scope();
+        let scope = activity.scope();
         Self { changed: scope.changed(), stage: scope.stage(), drain_began: false, activity }
     }
 
@@ -81,7 +87,7 @@ impl Watcher {
         self.activity.task.get_or_init(|| cx.waker().clone());
         while self.changed.poll_fired(cx).is_ready() {
             self.changed.rearm();
-            let stage = self.activity.connections.manager().stage();
+            let stage = self.activity.scope().stage();
             self.drain_began |= self.stage < Stage::Draining && stage >= Stage::Draining;
             self.stage = stage;
         }

@@ -124,7 +124,7 @@ impl<B: Send> Transport for StreamTransport<B> {
     }
 
     fn is_stopping(&self) -> bool {
-        let status = self.activity.connections.manager().as_scope().status();
+        let status = self.activity.scope().status();
         status.is_shutting_down() && status.stage >= Stage::Closing
     }
 }

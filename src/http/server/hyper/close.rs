@@ -44,7 +44,7 @@ where
     if connection.is_http2.get() || connection.is_cut.get() || connection.is_at_eof.get() {
         return;
     }
-    let limit = activity.connections.manager().as_scope().policy().flush_timeout;
+    let limit = activity.scope().policy().flush_timeout;
     tokio::select! {
         () = linger(&mut io, closer == Closer::Hyper) => {}
         () = sleep(limit) => {}

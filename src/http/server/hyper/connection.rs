@@ -143,7 +143,7 @@ impl Idle {
         let deadline = match self.state {
             State::Between(_) if self.is_last_request => return Poll::Ready(()),
             State::New(since) | State::Between(since) if watcher.is_stopped() => {
-                since + ONE_MORE_REQUEST
+                since + watcher.activity.scope().within_flush(ONE_MORE_REQUEST)
             }
             State::New(since) | State::InHead(since) => since + HEAD_TIMEOUT,
             State::Between(_) | State::Busy => {
