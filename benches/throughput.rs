@@ -20,7 +20,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 
 use self::servers::{GrpcClient, proto};
 
-const ROUNDS: usize = 101;
+const ROUNDS: usize = 61;
 const CLIENTS: usize = 16;
 const REQUESTS: usize = 200;
 const ITEMS: u32 = 50_000;

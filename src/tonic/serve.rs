@@ -70,7 +70,8 @@ where
     let run = move |Generation { incoming, signal, activity }| {
         let layer = layer.clone();
         let around = layer_fn(move |route| ServerService {
-            inner: layer.layer(route),
+            inner: route,
+            layer: layer.clone(),
             activity: activity.clone(),
         });
         let routes = Routes::from(router.clone().layer(around)).prepare();

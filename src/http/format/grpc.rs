@@ -3,16 +3,18 @@
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderValue};
 
 use super::{BodyEnding, End, Format, Intent, RequestInfo, Scanner, headers};
 use crate::http::details;
 use crate::{Reason, ShutdownInProgress};
 
+const NAME: &str = "application/grpc";
+
 const HEALTH: &str = "/grpc.health.v1.Health/";
 pub(super) const HEALTH_WATCH: &str = "/grpc.health.v1.Health/Watch";
 
-const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const STATUS: &str = "grpc-status";
 
 /// A whole, uncompressed `HealthCheckResponse` whose status is 2.
 const NOT_SERVING: &[u8] = &[0, 0, 0, 0, 2, 8, 2];
@@ -27,12 +29,14 @@ pub(super) struct Grpc;
 
 impl Format for Grpc {
     fn is_named(&self, media_type: &[u8]) -> bool {
-        headers::up_to(b'+', media_type).eq_ignore_ascii_case(b"application/grpc")
+        // Nearly every call has it exactly so.
+        media_type == NAME.as_bytes()
+            || headers::up_to(b'+', media_type).eq_ignore_ascii_case(NAME.as_bytes())
     }
 
     fn streams(&self, response: &HeaderMap, _: &RequestInfo) -> bool {
         // A status in the headers has ended the call already.
-        !response.contains_key(STATUS) && !headers::is_compressed(response)
+        !response.keys().any(|name| name.as_str() == STATUS) && !headers::is_compressed(response)
     }
 
     fn scanner(&self, _: &HeaderMap) -> Box<dyn Scanner> {
@@ -49,7 +53,7 @@ impl Format for Grpc {
     }
 
     fn refusal(&self, error: &ShutdownInProgress) -> Option<HeaderMap> {
-        Some(trailers_only(error, "application/grpc"))
+        Some(trailers_only(error, NAME))
     }
 }
 

@@ -33,5 +33,5 @@ pub(super) fn is_compressed(headers: &HeaderMap) -> bool {
 }
 
 pub(super) fn up_to(separator: u8, text: &[u8]) -> &[u8] {
-    text.split(|&byte| byte == separator).next().unwrap_or_default().trim_ascii()
+    text[..memchr::memchr(separator, text).unwrap_or(text.len())].trim_ascii()
 }

@@ -129,26 +129,26 @@ impl RequestInfo {
         let call = of_call(request.headers());
         Self {
             is_get: request.method() == Method::GET,
-            position: sse::last_event_id(request.headers()),
+            position: call.is_none().then(|| sse::last_event_id(request.headers())).flatten(),
             call,
             watches_health: call.is_some() && request.uri().path() == grpc::HEALTH_WATCH,
         }
     }
 }
 
-fn named(headers: &HeaderMap) -> Option<&'static dyn Format> {
-    let media_type = media_type(headers)?;
+fn named(media_type: &[u8]) -> Option<&'static dyn Format> {
     FORMATS.into_iter().find(|format| format.is_named(media_type))
 }
 
+#[cfg(feature = "axum")]
 pub(crate) fn of_content(headers: &HeaderMap) -> &'static dyn Format {
-    named(headers).unwrap_or(&chunks::Chunks)
+    media_type(headers).and_then(named).unwrap_or(&chunks::Chunks)
 }
 
 /// The format of a request, if it is a call.
 #[inline]
-pub(crate) fn of_call(request: &HeaderMap) -> Option<&'static dyn Format> {
-    named(request).filter(|format| format.has_calls())
+fn of_call(request: &HeaderMap) -> Option<&'static dyn Format> {
+    named(media_type(request)?).filter(|format| format.has_calls())
 }
 
 pub(crate) fn intent(request: &Parts) -> Option<Intent> {
@@ -163,7 +163,7 @@ pub(crate) fn of_response(
     declared: &[Box<str>],
 ) -> Option<&'static dyn Format> {
     let media_type = media_type(response).filter(|_| !response.contains_key(CONTENT_LENGTH))?;
-    let format = of_content(response);
+    let format = named(media_type).unwrap_or(&chunks::Chunks);
     let is_declared = || declared.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(media_type));
     (format.streams(response, request) || is_declared()).then_some(format)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Method};
+use http::{HeaderMap, Method};
 use memchr::memmem::Finder;
 use serde_json::json;
 
@@ -53,8 +53,9 @@ impl Format for EventStream {
 /// A copy, since the header itself would keep hyper's whole read buffer alive.
 #[inline]
 pub(super) fn last_event_id(request: &HeaderMap) -> Option<Box<[u8]>> {
-    static NAME: HeaderName = HeaderName::from_static("last-event-id");
-    request.get(&NAME).filter(|id| !id.is_empty()).map(|id| id.as_bytes().into())
+    // Comparing a few names costs less than hashing this one.
+    let name = request.keys().find(|name| name.as_str() == "last-event-id")?;
+    request.get(name).filter(|id| !id.is_empty()).map(|id| id.as_bytes().into())
 }
 
 /// Clients that POST expect only their own API's events, and take a clean end for a whole answer.

@@ -80,6 +80,7 @@ impl<B> ShutdownBody<B> {
 
 #[cfg(any(feature = "hyper", feature = "tonic"))]
 impl<B> ShutdownBody<B> {
+    #[inline]
     pub(crate) fn is_refusal(&self) -> bool {
         self.is_refusal
     }
@@ -89,6 +90,7 @@ impl<B> ShutdownBody<B> {
     }
 
     /// For a connection that knows for itself when the last byte is written.
+    #[cfg(feature = "hyper")]
     #[inline]
     pub(crate) fn take_over_in_flight(&mut self) -> Option<InFlight> {
         self.guards_from = None;

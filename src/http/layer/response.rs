@@ -8,7 +8,8 @@ use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, VARY};
 use http::response::Parts;
-use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body::{Body, Frame};
 use tokio::task::unconstrained;
 
@@ -32,7 +33,7 @@ pub(super) struct Exchange {
     pub(super) layer: ShutdownLayer,
     pub(super) request: RequestInfo,
     /// Kept only for a call, and for a request that may be refused.
-    pub(super) uri: Option<Box<Uri>>,
+    pub(super) path: Option<PathAndQuery>,
     pub(super) allowed: Allowed,
     pub(super) is_outermost: bool,
     pub(super) is_http1: bool,
@@ -110,7 +111,7 @@ impl Exchange {
     }
 
     fn log_refusal(&self) {
-        log_refusal(self.layer.scope(), self.uri.as_deref().map(Uri::path));
+        log_refusal(self.layer.scope(), self.path.as_ref().map(PathAndQuery::path));
     }
 
     fn pass_on<B: Body>(self, response: Response<B>, handled: &Handled) -> Tracked<B> {
@@ -165,7 +166,7 @@ impl Exchange {
             permit.retire();
             Own::UntilStopped(settings.manager.closed())
         } else {
-            let method = self.uri.take().map(|uri| (settings.streaming_methods.clone(), uri));
+            let method = self.path.take().map(|path| (settings.streaming_methods.clone(), path));
             Own::Request(permit, method.filter(|_| format.has_calls()))
         };
 

@@ -52,24 +52,36 @@ where
     }
 
     #[inline]
-    fn call(&mut self, mut request: Request<In>) -> Self::Future {
-        let (scope, site) = (self.layer.scope(), self.layer.0.site);
+    fn call(&mut self, request: Request<In>) -> Self::Future {
         let info = RequestInfo::of(&request);
+        self.layer.admit(request, info, |request| self.inner.call(request))
+    }
+}
+
+impl ShutdownLayer {
+    #[inline]
+    pub(crate) fn admit<In, F>(
+        &self,
+        mut request: Request<In>,
+        info: RequestInfo,
+        handler: impl FnOnce(Request<In>) -> F,
+    ) -> ResponseFuture<F> {
+        let (scope, site) = (self.scope(), self.0.site);
         let mut ticket = scope.try_admit(Entrance::Front, Kind::Permit, site);
-        let uri =
-            (ticket.is_none() || info.call.is_some()).then(|| Box::new(request.uri().clone()));
+        let needs_path = ticket.is_none() || info.call.is_some();
+        let path = needs_path.then(|| request.uri().path_and_query().cloned()).flatten();
         let mut allowed = Allowed::Everything;
         if ticket.is_none() {
             let (head, body) = request.into_parts();
-            allowed = self.layer.allowed(&head, &info);
+            allowed = self.allowed(&head, &info);
             request = Request::from_parts(head, body);
             ticket = (allowed != Allowed::Nothing).then(|| scope.admit_late(Kind::Permit, site));
         }
 
         let mut exchange = Exchange {
-            layer: self.layer.clone(),
+            layer: self.clone(),
             request: info,
-            uri,
+            path,
             allowed,
             is_outermost: true,
             is_http1: request.version() <= Version::HTTP_11,
@@ -82,7 +94,7 @@ where
         exchange.is_outermost = request.extensions_mut().insert(lent).is_none();
         request.extensions_mut().insert(marker);
         let chose_ending = &mut exchange.handler_chose_ending;
-        let handler = nested::detect_chosen_ending(chose_ending, || self.inner.call(request));
+        let handler = nested::detect_chosen_ending(chose_ending, || handler(request));
         ResponseFuture::new(handler, permit, lender, exchange)
     }
 }

@@ -92,15 +92,17 @@ impl Streaming {
         cx: &mut Context<'_>,
     ) -> Polled {
         loop {
-            if self.ready.is_empty() {
-                self.before_poll(cx);
-            }
-            if matches!(self.phase, Phase::Ended) {
-                source.set(None);
-                return self.poll_last(cx);
-            }
-            if let Some(frame) = self.ready.pop_front() {
-                return Poll::Ready(Some(Ok(frame)));
+            if !self.is_quiet() {
+                if self.ready.is_empty() {
+                    self.before_poll(cx);
+                }
+                if matches!(self.phase, Phase::Ended) {
+                    source.set(None);
+                    return self.poll_last(cx);
+                }
+                if let Some(frame) = self.ready.pop_front() {
+                    return Poll::Ready(Some(Ok(frame)));
+                }
             }
             let Some(body) = source.as_mut().as_pin_mut() else { return Poll::Ready(None) };
             let polled = nested::find(&mut self.tickets.nested, || body.poll_frame(cx));
@@ -128,7 +130,16 @@ impl Streaming {
         }
     }
 
+    /// Whether there is nothing to do but poll the source, as for nearly every item.
     #[inline]
+    fn is_quiet(&self) -> bool {
+        matches!(self.phase, Phase::Open)
+            && self.stages.is_none()
+            && !self.tickets.is_until_stopped()
+            && !self.delivery.has_news()
+    }
+
+    #[inline(never)]
     fn before_poll(&mut self, cx: &mut Context<'_>) {
         if self.delivery.has_news() {
             self.delivery.clear_news();
@@ -195,6 +206,7 @@ impl Streaming {
         }
     }
 
+    #[inline]
     fn is_undecided(&self) -> bool {
         self.tickets.is_undecided() && matches!(self.phase, Phase::Open)
     }
@@ -307,6 +319,7 @@ impl Streaming {
         Poll::Ready(self.failure.take().map(|failure| Err(failure.error)))
     }
 
+    #[inline]
     pub(super) fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Ended) && self.ready.is_empty() && self.failure.is_none()
     }

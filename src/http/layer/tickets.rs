@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures_util::FutureExt;
-use http::Uri;
+use http::uri::PathAndQuery;
 
 use super::admission::StreamingMethods;
 use super::delivery::Delivery;
@@ -21,7 +21,7 @@ use crate::{Reason, Shutdown, ShutdownInProgress};
 pub(super) enum Own {
     /// The request's permit, which closes nothing: the response is not known to be a stream yet.
     /// For a call, it comes with where to record that its method streams.
-    Request(Arc<SharedTicket>, Option<(Arc<StreamingMethods>, Box<Uri>)>),
+    Request(Arc<SharedTicket>, Option<(Arc<StreamingMethods>, PathAndQuery)>),
     Stream(Ticket),
     /// A stream inside the body stands in for it.
     Delegated,
@@ -62,6 +62,7 @@ impl Tickets {
         mem::replace(self, Self::new(Own::None, self.site, false))
     }
 
+    #[inline]
     pub(super) fn is_undecided(&self) -> bool {
         matches!(self.own, Own::Request(..))
     }
@@ -69,8 +70,8 @@ impl Tickets {
     /// Exchanges the request's permit for a stream's ticket, unless the permit has been closed.
     pub(super) fn become_stream(&mut self, delivery: &Arc<Delivery>) -> Option<ShutdownInProgress> {
         if let Own::Request(permit, method) = &mut self.own {
-            if let Some((methods, uri)) = method.take() {
-                methods.insert(uri.path());
+            if let Some((methods, path)) = method.take() {
+                methods.insert(path.path());
             }
             // A closed permit stays, since the source is not dropped yet.
             if permit.is_closed() {
@@ -89,6 +90,10 @@ impl Tickets {
     }
 
     #[inline]
+    pub(super) fn is_until_stopped(&self) -> bool {
+        matches!(self.own, Own::UntilStopped(_))
+    }
+
     pub(super) fn poll_stopped(
         &mut self,
         delivery: &Delivery,

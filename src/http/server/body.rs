@@ -1,13 +1,13 @@
 //! A response's body as its server sends it.
 
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 use http::response::Parts;
-use http::{HeaderValue, Version};
 use http_body::{Body, Frame, SizeHint};
 use pin_project::{pin_project, pinned_drop};
 
@@ -38,22 +38,20 @@ enum Source<B> {
     Inline(#[pin] ShutdownBody<B>),
     /// A stream that shares its connection. If its client stalls, it is dropped where it lies, and
     /// its neighbours carry on.
-    Revocable(Arc<Revocable<B>>),
-}
-
-/// The body is taken out for each poll, so that no foreign code runs under the lock.
-struct Revocable<B>(Mutex<Cell<B>>);
-
-struct Cell<B> {
-    body: Option<Pin<Box<ShutdownBody<B>>>>,
-    is_revoked: bool,
+    Revocable(Arc<StreamTransport<B>>),
 }
 
 struct StreamTransport<B> {
     activity: Arc<Activity>,
     request: Option<Arc<RequestEnd>>,
-    /// Without it, the stream has the connection to itself.
-    body: Option<Weak<Revocable<B>>>,
+    /// Absent if the stream has the connection to itself.
+    revocable: Option<Mutex<Cell<B>>>,
+}
+
+/// The body is taken out for each poll, so that no foreign code runs under the lock.
+struct Cell<B> {
+    body: Option<Pin<Box<ShutdownBody<B>>>>,
+    is_revoked: bool,
 }
 
 impl<B: Body + Send + 'static> ResponseBody<B> {
@@ -69,7 +67,7 @@ impl<B: Body + Send + 'static> ResponseBody<B> {
         let undeclared = may_be_stream.then(|| head.headers.get(CONTENT_TYPE)).flatten();
 
         #[cfg(feature = "hyper")]
-        let http1 = (activity.http1.as_ref().filter(|_| version <= Version::HTTP_11))
+        let http1 = (activity.http1.as_ref().filter(|_| version <= http::Version::HTTP_11))
             .map(|connection| connection.respond(head, &mut body, version));
         #[cfg(feature = "hyper")]
         let has_own_connection = http1.is_some();
@@ -79,17 +77,19 @@ impl<B: Body + Send + 'static> ResponseBody<B> {
         let source = match delivery {
             None => Source::Inline(body),
             Some(delivery) => {
-                let (source, body) = if has_own_connection {
-                    (Source::Inline(body), None)
+                let attach = |revocable| {
+                    let activity = activity.clone();
+                    let transport = Arc::new(StreamTransport { activity, request, revocable });
+                    delivery.attach(transport.clone());
+                    transport
+                };
+                if has_own_connection {
+                    attach(None);
+                    Source::Inline(body)
                 } else {
                     let cell = Cell { body: Some(Box::pin(body)), is_revoked: false };
-                    let revocable = Arc::new(Revocable(Mutex::new(cell)));
-                    let weak = Arc::downgrade(&revocable);
-                    (Source::Revocable(revocable), Some(weak))
-                };
-                let activity = activity.clone();
-                delivery.attach(Arc::new(StreamTransport { activity, request, body }));
-                source
+                    Source::Revocable(attach(Some(Mutex::new(cell))))
+                }
             }
         };
         Self {
@@ -108,19 +108,11 @@ impl<B: Send> Transport for StreamTransport<B> {
     }
 
     fn cut(&self) {
-        match self.body.as_ref().map(Weak::upgrade) {
-            Some(Some(revocable)) => {
-                let mut cell = revocable.0.lock();
-                cell.is_revoked = true;
-                let _dropped_after_the_lock = cell.body.take();
-                drop(cell);
-            }
-            Some(None) => {}
-            #[cfg(feature = "hyper")]
-            None => self.activity.cut(),
-            #[cfg(not(feature = "hyper"))]
-            None => {}
+        #[cfg(feature = "hyper")]
+        if self.revocable.is_none() {
+            self.activity.cut();
         }
+        self.revoke();
     }
 
     fn is_stopping(&self) -> bool {
@@ -129,15 +121,24 @@ impl<B: Send> Transport for StreamTransport<B> {
     }
 }
 
-impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Revocable<B> {
+impl<B> StreamTransport<B> {
+    fn revoke(&self) {
+        let Some(mut cell) = self.revocable.as_ref().map(Mutex::lock) else { return };
+        cell.is_revoked = true;
+        let _dropped_after_the_lock = cell.body.take();
+        drop(cell);
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>>> StreamTransport<B> {
     #[inline]
     fn poll_frame(&self, cx: &mut Context<'_>) -> Polled {
-        let body = self.0.lock().body.take();
-        let Some(mut body) = body else {
+        let body = self.revocable.as_ref().and_then(|cell| Some((cell, cell.lock().body.take()?)));
+        let Some((cell, mut body)) = body else {
             return Poll::Ready(Some(Err("the client did not read in time".into())));
         };
         let polled = body.as_mut().poll_frame(cx);
-        let mut cell = self.0.lock();
+        let mut cell = cell.lock();
         if cell.is_revoked {
             drop(cell);
             cx.waker().wake_by_ref();
@@ -154,18 +155,20 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
 
     #[inline]
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let mut this = self.project();
-        let mut poll = |cx: &mut Context<'_>| match this.source.as_mut().project() {
+        let this = self.project();
+        #[cfg(feature = "hyper")]
+        if let Some(response) = this.http1.as_mut().filter(|response| response.is_failing()) {
+            return response.poll_failure(this.activity);
+        }
+        #[cfg_attr(not(feature = "hyper"), expect(unused_mut))]
+        let (mut polled, is_last) = match this.source.project() {
             Projected::Inline(mut body) => (body.as_mut().poll_frame(cx), body.is_end_stream()),
             Projected::Revocable(body) => (body.poll_frame(cx), false),
         };
         #[cfg(feature = "hyper")]
-        let (polled, is_last) = match this.http1 {
-            Some(response) => response.poll_frame(this.activity, cx, poll),
-            None => poll(cx),
-        };
-        #[cfg(not(feature = "hyper"))]
-        let (polled, is_last) = poll(cx);
+        if let Some(response) = this.http1 {
+            response.follow(&mut polled, is_last, this.activity, cx);
+        }
         if is_last || matches!(polled, Poll::Ready(None)) {
             *this.undeclared = None;
         }
@@ -195,6 +198,10 @@ impl<B> PinnedDrop for ResponseBody<B> {
     #[inline]
     fn drop(self: Pin<&mut Self>) {
         let this = self.project();
+        // The body holds its transport, which would otherwise hold the body.
+        if let Projected::Revocable(transport) = this.source.project() {
+            transport.revoke();
+        }
         if let Some(content_type) = this.undeclared {
             this.activity.connections.note_unfinished(content_type);
         }

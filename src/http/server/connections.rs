@@ -34,7 +34,7 @@ pub struct Connections {
     open: watch::Sender<()>,
     /// Once they are cut, the media types that have been logged for it.
     #[cfg(any(feature = "hyper", feature = "tonic"))]
-    logged: Arc<Mutex<Option<Vec<Box<[u8]>>>>>,
+    logged: Arc<Mutex<Option<Vec<Vec<u8>>>>>,
 }
 
 impl Connections {

@@ -9,22 +9,43 @@ use futures_util::task::AtomicWaker;
 use http::{Request, Response, Version};
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
-use tower_service::Service;
 
 use super::activity::Activity;
 use super::body::ResponseBody;
-use crate::http::{ResponseFuture, ShutdownService, format};
+use crate::http::format::{self, RequestInfo};
+use crate::http::{ResponseFuture, ShutdownLayer};
 use crate::{BoxError, ShutdownInProgress};
 
+/// Passes a request through the layer to `handler`.
+#[inline]
+pub(crate) fn call<In: Body, F>(
+    layer: &ShutdownLayer,
+    activity: &Arc<Activity>,
+    request: Request<In>,
+    handler: impl FnOnce(Request<RequestBody<In>>) -> F,
+) -> ServerFuture<F> {
+    let info = RequestInfo::of(&request);
+    let may_stream = info.call.is_some() && !request.body().is_end_stream();
+    let end = may_stream.then(Arc::<RequestEnd>::default);
+    let served =
+        Served { activity: activity.clone(), version: request.version(), end: end.clone() };
+    let handler = |request: Request<In>| handler(request.map(|body| RequestBody { body, end }));
+    ServerFuture { response: layer.admit(request, info, handler), served: Some(served) }
+}
+
+/// [`call`] as a tower service.
+#[cfg(feature = "tonic")]
 #[derive(Clone)]
 pub(crate) struct ServerService<S> {
-    pub(crate) inner: ShutdownService<S>,
+    pub(crate) inner: S,
+    pub(crate) layer: ShutdownLayer,
     pub(crate) activity: Arc<Activity>,
 }
 
-impl<S, In, Out> Service<Request<In>> for ServerService<S>
+#[cfg(feature = "tonic")]
+impl<S, In, Out> tower_service::Service<Request<In>> for ServerService<S>
 where
-    S: Service<Request<RequestBody<In>>, Response = Response<Out>>,
+    S: tower_service::Service<Request<RequestBody<In>>, Response = Response<Out>>,
     In: Body,
     Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
@@ -39,12 +60,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let may_stream =
-            !request.body().is_end_stream() && format::of_call(request.headers()).is_some();
-        let end = may_stream.then(Arc::<RequestEnd>::default);
-        let served = Served { activity: self.activity.clone(), version: request.version(), end };
-        let request = request.map(|body| RequestBody { body, end: served.end.clone() });
-        ServerFuture { response: self.inner.call(request), served: Some(served) }
+        call(&self.layer, &self.activity, request, |request| self.inner.call(request))
     }
 }
 

@@ -22,9 +22,9 @@ use super::Http1;
 use super::close::{self, Closer};
 use super::socket::{Returned, Socket};
 use crate::BoxError;
-use crate::http::ShutdownService;
+use crate::http::ShutdownLayer;
 use crate::http::server::activity::{Activity, Watcher};
-use crate::http::server::service::{RequestBody, ServerService};
+use crate::http::server::service::{self, RequestBody};
 use crate::http::server::{Connection, Connections};
 use crate::registry::contain;
 
@@ -40,7 +40,8 @@ pub(super) fn run<Io, Peer, S, B>(
     connections: &Connections,
     io: Box<Connection<Io>>,
     peer: Option<Peer>,
-    inner: ShutdownService<S>,
+    layer: ShutdownLayer,
+    app: S,
 ) -> impl Future<Output = ()> + Send + use<Io, Peer, S, B>
 where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -54,18 +55,18 @@ where
     activity.http1 = Some(Http1::default());
     let activity = Arc::new(activity);
     let (socket, returned) = Socket::new(io, activity.clone());
-    let service = ServerService { inner, activity: activity.clone() };
+    // Made now, so that a drain that begins before the task does is not missed.
+    let mut watcher = Watcher::new(activity.clone());
     let service = service_fn(move |mut request: Request<Incoming>| {
         if request.version() <= Version::HTTP_11 {
-            service.activity.http1().begin_request(!request.body().is_end_stream());
+            activity.http1().begin_request(!request.body().is_end_stream());
         }
         if let Some(peer) = &peer {
             request.extensions_mut().insert(peer.clone());
         }
-        service.clone().oneshot(request)
+        service::call(&layer, &activity, request, |request| app.clone().oneshot(request))
     });
-    // Made now, so that a drain that begins before the task does is not missed.
-    let (mut watcher, mut idle) = (Watcher::new(activity), Idle::new());
+    let mut idle = Idle::new();
 
     async move {
         let closer = {

@@ -143,8 +143,7 @@ pub(in crate::http::server) struct Http1Response {
     is_whole: bool,
 }
 
-/// A frame, and whether the body knows it to be the last.
-type Polled = (Poll<Option<Result<Frame<Bytes>, BoxError>>>, bool);
+type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 impl Http1Response {
     #[inline]
@@ -152,31 +151,34 @@ impl Http1Response {
         self.failure.is_some()
     }
 
+    pub(in crate::http::server) fn poll_failure(&mut self, activity: &Activity) -> Polled {
+        let is_flushed = !activity.http1().has_failing_body.get();
+        self.failure
+            .take_if(|_| is_flushed)
+            .map_or(Poll::Pending, |error| Poll::Ready(Some(Err(error))))
+    }
+
+    /// Notes whether the body has ended, and holds back a failure.
     #[inline]
-    pub(in crate::http::server) fn poll_frame(
+    pub(in crate::http::server) fn follow(
         &mut self,
+        polled: &mut Polled,
+        is_last: bool,
         activity: &Activity,
-        cx: &mut Context<'_>,
-        poll: impl FnOnce(&mut Context<'_>) -> Polled,
-    ) -> Polled {
-        if self.is_failing() {
-            let is_flushed = !activity.http1().has_failing_body.get();
-            let failure = self.failure.take_if(|_| is_flushed);
-            return (failure.map_or(Poll::Pending, |error| Poll::Ready(Some(Err(error)))), false);
-        }
-        match poll(cx) {
-            (Poll::Ready(Some(Err(error))), _) => {
-                self.failure = Some(error);
+        cx: &Context<'_>,
+    ) {
+        match polled {
+            Poll::Ready(Some(Ok(frame))) => self.is_whole = is_last || frame.is_trailers(),
+            Poll::Ready(None) => self.is_whole = true,
+            Poll::Ready(Some(Err(_))) => {
+                if let Poll::Ready(Some(Err(error))) = std::mem::replace(polled, Poll::Pending) {
+                    self.failure = Some(error);
+                }
                 activity.http1().has_failing_body.set(true);
                 // Another turn for hyper, in case this poll came after its flush.
                 cx.waker().wake_by_ref();
-                (Poll::Pending, false)
             }
-            (polled, is_last) => {
-                self.is_whole = is_last
-                    || matches!(&polled, Poll::Ready(frame) if frame.iter().flatten().all(Frame::is_trailers));
-                (polled, is_last)
-            }
+            Poll::Pending => {}
         }
     }
 

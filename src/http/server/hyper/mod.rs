@@ -20,7 +20,6 @@ use http_body::Body;
 use hyper_util::rt::TokioExecutor;
 use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tower_layer::Layer;
 use tower_service::Service;
 
 pub(super) use self::http1::{Http1, Http1Response};
@@ -54,8 +53,15 @@ where
     let incoming = incoming.map(move |(io, peer)| (Box::new(accepted.wrap(io)), peer));
     let accepting =
         Accepting { closes_early: false, may_shake_hands: listener::may_shake_hands::<Io>() };
-    let service = layer.served().layer(service);
+    let layer = layer.served();
     Serve::new(connections, incoming, accepting, move |(io, peer)| {
-        tokio::spawn(connection::run(builder.clone(), &serving, io, peer, service.clone()));
+        tokio::spawn(connection::run(
+            builder.clone(),
+            &serving,
+            io,
+            peer,
+            layer.clone(),
+            service.clone(),
+        ));
     })
 }

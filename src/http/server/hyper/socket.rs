@@ -1,5 +1,6 @@
 //! The connection as hyper sees it, and after an upgrade as the handler does.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::mem;
 use std::pin::Pin;
@@ -14,6 +15,11 @@ use crate::http::server::Connection;
 use crate::http::server::activity::Activity;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+/// Up to this length, copying a write's pieces together costs less than having the system gather them.
+const LONGEST_JOINED: usize = 4096;
+
+thread_local!(static JOINED: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
 /// What the connection's task gets back.
 pub(super) enum Returned<T> {
@@ -98,7 +104,15 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Socket<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        forward!(self.poll_write_vectored(cx, bufs))
+        if bufs.iter().map(|piece| piece.len()).sum::<usize>() > LONGEST_JOINED {
+            return forward!(self.poll_write_vectored(cx, bufs));
+        }
+        let mut joined = JOINED.take();
+        joined.clear();
+        bufs.iter().for_each(|piece| joined.extend_from_slice(piece));
+        let written = forward!(self.poll_write(cx, &joined));
+        JOINED.set(joined);
+        written
     }
 
     fn is_write_vectored(&self) -> bool {
