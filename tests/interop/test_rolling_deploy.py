@@ -34,7 +34,7 @@ class RollingDeployTest(unittest.TestCase):
         self.assertEqual(retries, 0)
         for wave in waves:
             self.assertGreater(wave.clients, CLIENTS * 0.4)
-            self.assertLessEqual(wave.busiest, 2 * wave.even_share)
+            self.assertLessEqual(wave.most_due, 2 * wave.even_share)
             # The retry hints alone would meet that limit, so the spread has a check of its own.
             self.assertGreater(wave.seconds_closing, POLICY["spread"] / 2)
 
@@ -50,9 +50,9 @@ class RollingDeployTest(unittest.TestCase):
         # With made-up times, because a busy machine slows real clients and so flattens their wave.
         sources = [EventSource("unused") for _ in range(500)]
         for number, source in enumerate(sources):
-            source.breaks.append(Break(number / 2000, False, reconnected_at=3 + number / 2000))
+            source.breaks.append(Break(at := number / 2000, False, at + 3, at + 3))
         [wave] = Figures([Replacement(0, 0, 0)], sources, []).waves(POLICY["spread"])
-        self.assertGreater(wave.busiest, 2 * wave.even_share)
+        self.assertGreater(wave.most_due, 2 * wave.even_share)
         self.assertLess(wave.seconds_closing, POLICY["spread"] / 2)
 
     def test_behind_nginx_nothing_is_lost(self):

@@ -32,13 +32,17 @@ class Wave:
         # Without the first and last tenth, so that a straggler cannot pass for a spread.
         self.seconds_closing = ends[len(ends) * 9 // 10] - ends[len(ends) // 10]
 
-        # The window slides, and counts the other wave's reconnects too where they overlap.
-        everyone = sorted(b.reconnected_at for source in sources for b in source.breaks)
-        self.busiest = max(
-            bisect_left(everyone, b.reconnected_at + WINDOW)
-            - bisect_left(everyone, b.reconnected_at)
-            for b in breaks
-        )
+        def busiest(time_of):
+            # The window slides, and counts the other wave's reconnects too where they overlap.
+            everyone = sorted(time_of(b) for source in sources for b in source.breaks)
+            return max(
+                bisect_left(everyone, time_of(b) + WINDOW) - bisect_left(everyone, time_of(b))
+                for b in breaks
+            )
+
+        self.busiest = busiest(lambda b: b.reconnected_at)
+        # A stall of the clients' process bunches their reconnects, but not when they were due.
+        self.most_due = busiest(lambda b: b.due_at)
 
     def __str__(self):
         return (

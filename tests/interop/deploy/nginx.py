@@ -27,7 +27,6 @@ http {{
 # Leaving out all of these leaves nginx's defaults.
 SETTINGS = [
     "max_fails=0",
-    "keepalive 32;",
     "proxy_http_version 1.1;",
     'proxy_set_header Connection "";',
     "proxy_buffering off;",
@@ -53,6 +52,7 @@ class Nginx(ExitStack):
             settings, log = folder / "nginx.conf", folder / "log"
             settings.write_text(FRAME.format(site=self._site.replace("FRONTEND", self.address)))
 
+            self.log = log
             process = subprocess.Popen(["nginx", "-p", folder, "-c", settings, "-e", log])
             started.callback(process.wait)
             started.callback(process.kill)

@@ -54,7 +54,11 @@ def behind_nginx():
                 yield stop(server)
                 server.start()
 
-        return under_load(proxy.address, replace_both)
+        figures = under_load(proxy.address, replace_both)
+        if figures.failures:
+            lines = proxy.log.read_text().splitlines()
+            print(*(line for line in lines if "connect() failed" not in line), sep="\n")
+        return figures
 
 
 def on_one_socket():

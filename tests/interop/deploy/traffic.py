@@ -20,6 +20,7 @@ class Break:
 
     at: float
     was_told: bool
+    due_at: float
     reconnected_at: float | None = None
 
 
@@ -46,7 +47,8 @@ class EventSource:
             self.is_receiving = False
             if self.gave_up:
                 return
-            self.breaks.append(Break(time.monotonic(), was_told))
+            now = time.monotonic()
+            self.breaks.append(Break(now, was_told, now + self._retry))
             await asyncio.sleep(self._retry)
             self.breaks[-1].reconnected_at = time.monotonic()
 
