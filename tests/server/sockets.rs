@@ -1,6 +1,6 @@
 //! What depends on the system's sockets: the backlog, resets, and a socket that is shared.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -40,10 +40,8 @@ async fn every_request_in_the_backlog_is_answered() {
     let streams = manager(Duration::ZERO);
     streams.shutdown();
     let readers = tokio::task::spawn_blocking(|| {
-        let replies = clients
-            .into_iter()
-            .map(|client| client.bytes().map_while(Result::ok).collect::<Vec<_>>());
-        replies.filter(|reply| reply.ends_with(b"page")).count()
+        let replies = clients.into_iter().map_while(|client| std::io::read_to_string(client).ok());
+        replies.filter(|reply| reply.ends_with("page")).count()
     });
     soon(stream_shutdown::axum::serve(listener, app(), &streams)).await.unwrap();
     assert_eq!(readers.await.unwrap(), 400);

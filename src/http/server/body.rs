@@ -160,17 +160,20 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         if let Some(response) = this.http1.as_mut().filter(|response| response.is_failing()) {
             return response.poll_failure(this.activity);
         }
-        #[cfg_attr(not(feature = "hyper"), expect(unused_mut))]
-        let (mut polled, is_last) = match this.source.project() {
-            Projected::Inline(mut body) => (body.as_mut().poll_frame(cx), body.is_end_stream()),
-            Projected::Revocable(body) => (body.poll_frame(cx), false),
+        let polled = match this.source.project() {
+            Projected::Inline(body) => body.poll_frame(cx),
+            Projected::Revocable(body) => body.poll_frame(cx),
         };
-        #[cfg(feature = "hyper")]
-        if let Some(response) = this.http1 {
-            response.follow(&mut polled, is_last, this.activity, cx);
-        }
-        if is_last || matches!(polled, Poll::Ready(None)) {
-            *this.undeclared = None;
+        match polled {
+            Poll::Ready(None) => *this.undeclared = None,
+            #[cfg(feature = "hyper")]
+            Poll::Ready(Some(Err(error))) => {
+                return match this.http1 {
+                    Some(response) => response.fail(error, this.activity, cx),
+                    None => Poll::Ready(Some(Err(error))),
+                };
+            }
+            _ => {}
         }
         polled
     }

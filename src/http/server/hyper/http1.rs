@@ -42,7 +42,6 @@ pub(in crate::http::server) struct Http1 {
     pub(super) is_cut: Flag,
     /// Whether a response is under way that only the end of the connection delimits.
     pub(super) is_undelimited: Flag,
-    is_broken: Flag,
 }
 
 impl Activity {
@@ -93,9 +92,8 @@ impl Http1 {
         if version == Version::HTTP_10 {
             self.is_undelimited
                 .set(!body.has_length() && !head.headers.contains_key(CONTENT_LENGTH));
-            self.is_broken.set(false);
         }
-        Http1Response { in_flight: body.take_over_in_flight(), failure: None, is_whole: false }
+        Http1Response { in_flight: body.take_over_in_flight(), failure: None }
     }
 
     /// Everything that hyper had buffered is with the system now. Returns the ticket of a WebSocket
@@ -110,7 +108,8 @@ impl Http1 {
             return None;
         }
         self.awaits_flush.set(false);
-        self.is_undelimited.set(self.is_undelimited.get() && self.is_broken.get());
+        // hyper does not flush after a body that has failed or been cut, so this one was whole.
+        self.is_undelimited.set(false);
         self.release();
         if !self.is_upgrading.get() {
             return None;
@@ -140,7 +139,6 @@ pub(in crate::http::server) struct Http1Response {
     in_flight: Option<InFlight>,
     /// Held back until the next flush, since hyper discards its buffer when a body fails.
     failure: Option<BoxError>,
-    is_whole: bool,
 }
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
@@ -158,28 +156,18 @@ impl Http1Response {
             .map_or(Poll::Pending, |error| Poll::Ready(Some(Err(error))))
     }
 
-    /// Notes whether the body has ended, and holds back a failure.
-    #[inline]
-    pub(in crate::http::server) fn follow(
+    #[cold]
+    pub(in crate::http::server) fn fail(
         &mut self,
-        polled: &mut Polled,
-        is_last: bool,
+        error: BoxError,
         activity: &Activity,
         cx: &Context<'_>,
-    ) {
-        match polled {
-            Poll::Ready(Some(Ok(frame))) => self.is_whole = is_last || frame.is_trailers(),
-            Poll::Ready(None) => self.is_whole = true,
-            Poll::Ready(Some(Err(_))) => {
-                if let Poll::Ready(Some(Err(error))) = std::mem::replace(polled, Poll::Pending) {
-                    self.failure = Some(error);
-                }
-                activity.http1().has_failing_body.set(true);
-                // Another turn for hyper, in case this poll came after its flush.
-                cx.waker().wake_by_ref();
-            }
-            Poll::Pending => {}
-        }
+    ) -> Polled {
+        self.failure = Some(error);
+        activity.http1().has_failing_body.set(true);
+        // Another turn for hyper, in case this poll came after its flush.
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 
     #[inline]
@@ -187,7 +175,6 @@ impl Http1Response {
         let connection = activity.http1();
         connection.add_open(-1);
         connection.awaits_flush.set(true);
-        connection.is_broken.set(!self.is_whole);
         connection.unflushed.lock().extend(self.in_flight);
     }
 }
