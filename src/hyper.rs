@@ -13,7 +13,7 @@ use tower::ServiceExt;
 use tower_service::Service;
 
 use crate::BoxError;
-use crate::http::server::listener::{self, Accept};
+use crate::http::server::listener::{self, Sealed};
 use crate::http::server::service::RequestBody;
 use crate::http::{Serve, ShutdownLayer, server};
 
@@ -67,6 +67,6 @@ fn peer_of(io: &dyn Any) -> Option<SocketAddr> {
 #[diagnostic::on_unimplemented(
     note = "pass a `tokio::net::TcpListener`, a `UnixListener`, or a stream of connections"
 )]
-pub trait Listener<Kind>: Accept<Kind> {}
+pub trait Listener<Kind>: Sealed<Kind> {}
 
-impl<L: Accept<Kind>, Kind> Listener<Kind> for L {}
+impl<L: Sealed<Kind>, Kind> Listener<Kind> for L {}

@@ -14,7 +14,7 @@ use tower_service::Service;
 
 use crate::BoxError;
 use crate::http::server::generations::{self, Accepting, Generation};
-use crate::http::server::listener::{self, Accept};
+use crate::http::server::listener::{self, Sealed};
 use crate::http::server::service::ServerService;
 use crate::http::{Connection, Connections, Serve, ShutdownLayer};
 
@@ -96,9 +96,9 @@ fn may_shake_hands<L: Listener<Kind>, Kind>(_: &L) -> bool {
 #[diagnostic::on_unimplemented(
     note = "pass a `tokio::net::TcpListener`, a `UnixListener`, or a stream of connections"
 )]
-pub trait Listener<Kind>: Accept<Kind, Io: Connected> {}
+pub trait Listener<Kind>: Sealed<Kind, Io: Connected> {}
 
-impl<L: Accept<Kind, Io: Connected>, Kind> Listener<Kind> for L {}
+impl<L: Sealed<Kind, Io: Connected>, Kind> Listener<Kind> for L {}
 
 impl<T: Connected> Connected for Connection<T> {
     type ConnectInfo = T::ConnectInfo;

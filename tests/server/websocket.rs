@@ -234,3 +234,30 @@ async fn frames_cut_at_random_arrive_as_whole_messages_before_one_close() {
         assert!(server.report().await.elapsed() < ms(1100), "seed {seed}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_flush_and_a_shutdown_reach_a_connection_that_buffers_as_tls_does() {
+    for protocol in ["websocket", "other"] {
+        let upgrade = async move |request: axum::extract::Request| {
+            tokio::spawn(async move {
+                let mut io = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+                io.write_all(b"\x81\x01x").await?;
+                io.flush().await?;
+                sleep(ms(1000)).await;
+                io.shutdown().await?;
+                io.read_u8().await
+            });
+            (StatusCode::SWITCHING_PROTOCOLS, [("upgrade", protocol), ("connection", "upgrade")])
+        };
+        let (app, streams) = (Router::new().route("/", get(upgrade)), policy(0, 5000));
+        let buffered = |pipes: Pipes| pipes.map(|pipe| pipe.map(tokio::io::BufWriter::new));
+        let server = Memory::start(|it| stream_shutdown::hyper::serve(buffered(it), app, &streams));
+        let mut client = server.connect(1024);
+        let request =
+            format!("GET / HTTP/1.1\r\nconnection: upgrade\r\nupgrade: {protocol}\r\n\r\n");
+        client.write_all(request.as_bytes()).await.unwrap();
+        read_until(&mut client, "\r\n\r\n").await;
+        assert_about(time(client.read_exact(&mut [0; 3])).await, 0);
+        assert_about(time(read_rest(&mut client)).await, 1000);
+    }
+}

@@ -19,7 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 mod sealed {
     use super::*;
 
-    pub trait Accept<Kind>: 'static {
+    pub trait Sealed<Kind>: 'static {
         type Io: AsyncRead + AsyncWrite + Unpin + Send + 'static;
 
         fn into_incoming(self) -> impl Stream<Item = Result<Self::Io, BoxError>> + Send + 'static;
@@ -31,7 +31,7 @@ mod sealed {
     #[derive(Debug)]
     pub enum Streamed {}
 
-    impl Accept<Socket> for TcpListener {
+    impl Sealed<Socket> for TcpListener {
         type Io = TcpStream;
 
         fn into_incoming(self) -> impl Stream<Item = Result<Self::Io, BoxError>> + Send + 'static {
@@ -47,7 +47,7 @@ mod sealed {
     }
 
     #[cfg(unix)]
-    impl Accept<Socket> for tokio::net::UnixListener {
+    impl Sealed<Socket> for tokio::net::UnixListener {
         type Io = tokio::net::UnixStream;
 
         fn into_incoming(self) -> impl Stream<Item = Result<Self::Io, BoxError>> + Send + 'static {
@@ -57,7 +57,7 @@ mod sealed {
         }
     }
 
-    impl<S, Io, E> Accept<Streamed> for S
+    impl<S, Io, E> Sealed<Streamed> for S
     where
         S: Stream<Item = Result<Io, E>> + Send + 'static,
         Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -71,7 +71,7 @@ mod sealed {
     }
 }
 
-pub(crate) use self::sealed::Accept;
+pub(crate) use self::sealed::Sealed;
 
 /// Whether connections of this type may have had a handshake before the listener yields them.
 pub(crate) fn may_shake_hands<Io: 'static>() -> bool {
