@@ -203,3 +203,13 @@ async fn a_reply_that_waits_only_for_its_tasks_budget_is_not_taken_for_a_stream(
         assert_eq!(reply.to_bytes(), message(b"reply"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_is_known_for_one_as_soon_as_its_first_message_is_handed_on() {
+    let streams = ShutdownManager::builder().max_lifetime(GRACE).build();
+    let (writer, mut reader) = open(&streams, GRPC);
+    writer.send(message(b"one"));
+    assert!(reader.read_one());
+    tokio::time::sleep(2 * GRACE).await;
+    assert_eq!(streams.report().counts().open(), 0);
+}

@@ -7,7 +7,7 @@ use axum::routing::get;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use http::Version;
 use hyper_util::rt::TokioIo;
 use stream_shutdown::http::{ShutdownLayer, Verdict};
@@ -53,8 +53,15 @@ fn connect(server: &Memory) -> (Ticker, mpsc::UnboundedReceiver<()>) {
 async fn calls_lost(is_plain: bool) -> usize {
     let (leaving, (listener, first)) = (manager(LONG), bind().await);
     if is_plain {
-        let signal = leaving.draining().map(drop);
-        let incoming = TcpIncoming::from(listener);
+        let signal = std::future::pending();
+        // Some versions of tonic keep their listener until every connection has closed.
+        let mut accepted = Box::pin(TcpIncoming::from(listener).take_until(leaving.draining()));
+        let incoming = async_stream::stream! {
+            while let Some(connection) = accepted.next().await {
+                yield connection;
+            }
+            drop(accepted);
+        };
         tokio::spawn(Tonic::builder().serve_with_incoming_shutdown(clock(), incoming, signal));
     } else {
         tokio::spawn(stream_shutdown::tonic::serve(listener, Tonic::builder(), clock(), &leaving));

@@ -1,6 +1,7 @@
 //! Decides what goes on the wire for a response that is, or may turn out to be, a stream.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -91,8 +92,9 @@ impl Streaming {
         mut source: Pin<&mut Option<B>>,
         cx: &mut Context<'_>,
     ) -> Polled {
+        let mut looks_ahead = false;
         loop {
-            if !self.is_quiet() {
+            if !mem::take(&mut looks_ahead) && !self.is_quiet() {
                 if self.ready.is_empty() {
                     self.before_poll(cx);
                 }
@@ -116,15 +118,22 @@ impl Streaming {
                         self.source_ended();
                         continue;
                     };
+                    let earlier = self.ready.len();
                     self.on_data(chunk);
-                    if !matches!(self.phase, Phase::Ended) {
+                    // What follows a first message says whether this is a stream. If the client
+                    // stalls on that message, hyper may never ask.
+                    looks_ahead =
+                        earlier == 0 && self.is_undecided() && self.scanner.is_between_records();
+                    if earlier == 0 && !looks_ahead && !matches!(self.phase, Phase::Ended) {
                         return Poll::Ready(Some(Ok(frame)));
                     }
-                    self.ready.push_front(frame);
+                    self.ready.insert(earlier, frame);
                 }
                 Poll::Ready(Some(Err(error))) => self.on_error(error.into()),
                 Poll::Ready(None) => self.source_ended(),
-                Poll::Pending if self.on_pending(cx) => return Poll::Pending,
+                Poll::Pending if self.on_pending(cx) && self.ready.is_empty() => {
+                    return Poll::Pending;
+                }
                 Poll::Pending => {}
             }
         }
@@ -134,6 +143,7 @@ impl Streaming {
     #[inline]
     fn is_quiet(&self) -> bool {
         matches!(self.phase, Phase::Open)
+            && self.ready.is_empty()
             && self.stages.is_none()
             && !self.tickets.is_until_stopped()
             && !self.delivery.has_news()
@@ -306,7 +316,7 @@ impl Streaming {
             return Poll::Ready(Some(Ok(frame)));
         }
         if let Some(failure) = &mut self.failure {
-            if !std::mem::replace(&mut failure.has_yielded, true) {
+            if !mem::replace(&mut failure.has_yielded, true) {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
