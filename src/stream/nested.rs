@@ -114,6 +114,7 @@ impl Hold {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn may_poll_first_or_shared(&mut self, has_own_ending: bool) -> bool {
         if let Self::Own(ticket) = self {

@@ -25,6 +25,7 @@ pub(crate) use self::ending::End;
 use self::headers::media_type;
 #[cfg(any(feature = "hyper", feature = "tonic"))]
 pub(crate) use self::headers::without_parameters;
+pub(crate) use self::websocket::is_upgrade as is_upgrade_to_stream;
 use super::details;
 use crate::{ShutdownInProgress, Stage};
 

@@ -138,8 +138,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
         if let (Some(shortest), Some(in_flight)) = (*this.guards_from, &*this.in_flight)
             && let Poll::Ready(Some(Ok(frame))) = &mut polled
             && let Some(chunk) = frame.data_mut()
-            // Chunks are written in order, so a stream's ending vouches for all before it.
-            && (chunk.len() >= shortest as usize || this.source.is_none())
+            // Chunks are written in order, so the last before a break vouches for all the rest.
+            && (chunk.len() >= shortest as usize || matches!(this.mode, Mode::Streaming(it) if it.will_break()))
         {
             *chunk = Bytes::from_owner(Unwritten(mem::take(chunk), in_flight.for_chunk()));
         }

@@ -18,7 +18,7 @@ use super::delivery::{Delivery, InFlight};
 use super::streaming::Streaming;
 use super::tickets::{Own, Tickets};
 use super::{ShutdownBody, ShutdownLayer};
-use crate::http::format::{self, Format, RequestInfo, Scanner, websocket};
+use crate::http::format::{self, Format, RequestInfo, Scanner};
 use crate::registry::{Outcome, contain};
 use crate::scope::{Kind, Scope, Ticket};
 use crate::stream::SharedTicket;
@@ -84,7 +84,7 @@ impl Exchange {
             self.pass_on(response, &handled)
         } else if let Some(format) = format {
             self.track_stream(response, format, permit, is_refused_by_ending)
-        } else if websocket::is_upgrade(&response) {
+        } else if format::is_upgrade_to_stream(&response) {
             self.track_upgrade(response, permit)
         } else {
             self.finish(response.map(|body| ShutdownBody::new(body, InFlight::Request(permit))))

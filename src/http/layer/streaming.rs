@@ -330,6 +330,11 @@ impl Streaming {
     }
 
     #[inline]
+    pub(super) fn will_break(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    #[inline]
     pub(super) fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Ended) && self.ready.is_empty() && self.failure.is_none()
     }
