@@ -66,10 +66,15 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
+    #[inline]
+    pub(crate) fn has_fired(&self) -> bool {
+        self.event.firings() != self.seen
+    }
+
     /// Ready from the first firing until [`Self::rearm`].
     #[inline]
     pub(crate) fn poll_fired(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.event.firings() != self.seen {
+        if self.has_fired() {
             Poll::Ready(())
         } else if self.parked == WakerId::of(cx.waker()) {
             Poll::Pending
@@ -80,7 +85,7 @@ impl Listener {
 
     fn park(&mut self, waker: Waker) -> Poll<()> {
         let mut waiting = self.event.waiting.lock();
-        if self.event.firings() != self.seen {
+        if self.has_fired() {
             return Poll::Ready(());
         }
         let key = *self.key.get_or_insert_with(|| {

@@ -19,6 +19,7 @@ impl Expiries {
         self.by_place.insert(place, at);
     }
 
+    #[inline(never)]
     pub(super) fn remove(&mut self, place: Place) {
         if let Some(at) = self.by_place.remove(&place) {
             self.by_time.remove(&(at, place));

@@ -18,6 +18,7 @@ mod event;
 mod expiries;
 mod page;
 mod shard;
+mod shared_shard;
 mod slot;
 mod tally;
 mod wakers;
@@ -25,19 +26,17 @@ mod wakers;
 use std::iter;
 use std::panic::Location;
 use std::sync::OnceLock;
-use std::task::{Poll, Waker};
-
-use tokio::time::Instant;
 
 pub(crate) use self::event::{Event, Listener};
 use self::page::Owner;
 use self::shard::Shard;
 pub(crate) use self::shard::Watch;
-pub(crate) use self::slot::{Holder, Slot};
+use self::shared_shard::SharedShard;
+pub(crate) use self::slot::{Departure, Holder, NewSlot, Slot};
 pub use self::tally::Reason;
 pub(crate) use self::tally::{Outcome, Tally};
 pub(crate) use self::wakers::{Wakers, contain};
-use crate::sync::{self, Mutex, MutexGuard};
+use crate::sync::{self, BriefGuard};
 
 /// Where a stream or a permit was admitted.
 pub(crate) type Site = &'static Location<'static>;
@@ -58,29 +57,16 @@ pub(crate) enum Admission {
     Refused,
 }
 
-/// What came of [ending](Registry::end) a slot.
-pub(crate) struct Departure {
-    /// How it was counted, now or when it was closed.
-    pub(crate) outcome: Outcome,
-    pub(crate) waker: Option<Waker>,
-    pub(crate) notify: bool,
-}
-
-/// Aligned so that two threads' locks never share a pair of cache lines.
-#[repr(align(128))]
-struct Padded(Mutex<Shard>);
-
 /// It starts with one shard, since most scopes are small, and adds more if threads contend for it.
 pub(crate) struct Registry {
-    /// Shard number zero.
-    first: Mutex<Shard>,
+    first: SharedShard,
     /// Set under the lock of `first`. From then on, each thread admits into one of these.
-    more: OnceLock<Box<[Padded]>>,
+    more: OnceLock<Box<[SharedShard]>>,
 }
 
 impl Registry {
     pub(crate) fn small() -> Self {
-        Self { first: Mutex::new(Shard::new(0)), more: OnceLock::new() }
+        Self { first: SharedShard::first(), more: OnceLock::new() }
     }
 
     /// For a scope that many threads are likely to use.
@@ -90,38 +76,33 @@ impl Registry {
         registry
     }
 
-    #[cold]
     fn add_shards(&self) {
-        let shards = (1..=sync::shard_count()).map(|number| Shard::new(number as u8));
-        self.more.get_or_init(|| shards.map(|shard| Padded(Mutex::new(shard))).collect());
+        self.more.get_or_init(|| (0..sync::shard_count()).map(|_| SharedShard::later()).collect());
     }
 
     #[inline]
-    fn shard(&self, number: u8) -> MutexGuard<'_, Shard> {
-        let later = self.more.get().and_then(|more| more.get(usize::from(number).wrapping_sub(1)));
-        later.map_or(&self.first, |shard| &shard.0).lock()
+    fn this_threads_shard(&self) -> &SharedShard {
+        let more = self.more.get();
+        more.map_or(&self.first, |more| &more[sync::thread_number() & (more.len() - 1)])
     }
 
-    #[inline]
-    fn this_threads_shard(&self) -> MutexGuard<'_, Shard> {
-        if let Some(more) = self.more.get() {
-            return more[sync::thread_number() & (more.len() - 1)].0.lock();
-        }
-        self.first.try_lock().unwrap_or_else(|| {
+    #[cold]
+    #[inline(never)]
+    fn note_collision(&self) {
+        if self.more.get().is_none() {
             let mut first = self.first.lock();
             first.collisions = first.collisions.saturating_add(1);
             if first.collisions == sync::COLLISIONS_BEFORE_SHARDING {
                 self.add_shards();
             }
-            first
-        })
+        }
     }
 
-    fn each_shard(&self) -> impl Iterator<Item = MutexGuard<'_, Shard>> {
+    fn each_shard(&self) -> impl Iterator<Item = BriefGuard<'_, Shard>> {
         // `more` is read only after `first` has been locked. Shards that are missed were therefore
         // added later, and whoever admits into them sees all that the caller had done by then.
         let more = iter::once_with(|| self.more.get()).flatten().flatten();
-        iter::once(&self.first).chain(more.map(|shard| &shard.0)).map(Mutex::lock)
+        iter::once(&self.first).chain(more).map(SharedShard::lock)
     }
 
     /// Returns the slot and `notify`. Both functions are called under the shard's lock.
@@ -132,37 +113,20 @@ impl Registry {
         site: Site,
         decide: impl FnOnce() -> Admission,
         owner: impl FnOnce() -> Owner,
-    ) -> Option<(Slot, bool)> {
+    ) -> Option<(NewSlot, bool)> {
         let born = coarse_now();
-        let mut shard = match parent {
-            Some(parent) => self.shard(parent.shard()),
-            None => self.this_threads_shard(),
-        };
+        let shared = parent.map_or_else(|| self.this_threads_shard(), Slot::shard);
+        let mut shard = shared.try_lock().unwrap_or_else(|| {
+            self.note_collision();
+            shared.lock()
+        });
         let admission = decide();
         if admission == Admission::Refused {
             return None;
         }
-        let slot = shard.insert(site, born, admission == Admission::Open, owner);
+        let slot =
+            shard.insert(site, born, admission == Admission::Open, || (shared.clone(), owner()));
         Some((slot, shard.must_notify()))
-    }
-
-    /// Replaces the waker that a close wakes, unless the slot is closed already.
-    #[inline]
-    pub(crate) fn park(&self, slot: &Slot, waker: Waker) -> Poll<()> {
-        let _dropped_after_the_lock = self.shard(slot.shard()).park(slot.place(), waker);
-        if slot.is_closed() { Poll::Ready(()) } else { Poll::Pending }
-    }
-
-    /// Ends the slot if it is still open. After a `release`, it must not be used again.
-    #[inline]
-    pub(crate) fn end(&self, slot: &Slot, outcome: Outcome, release: bool) -> Departure {
-        let mut shard = self.shard(slot.shard());
-        let outcome = slot.reason().map_or(outcome, Outcome::Closed);
-        let waker = shard.end(slot.place(), outcome);
-        if release {
-            shard.release(slot.place());
-        }
-        Departure { outcome, waker, notify: shard.must_notify() }
     }
 
     /// Closes up to `limit` slots, and returns how many it closed.
@@ -171,27 +135,9 @@ impl Registry {
             .fold(0, |closed, mut shard| closed + shard.sweep(limit - closed, reason, wakers))
     }
 
-    /// Returns true if the caller must start a timer that calls [`Self::expire`].
-    pub(crate) fn expire_at(&self, slot: &Slot, at: Instant) -> bool {
-        let mut shard = self.shard(slot.shard());
-        !slot.is_closed() && shard.expire_at(slot.place(), at)
-    }
-
-    /// Closes up to `limit` of a shard's slots whose time has come, and returns the next expiry.
-    /// After `None`, the shard's next [`Self::expire_at`] asks for a new timer.
-    pub(crate) fn expire(
-        &self,
-        shard: u8,
-        now: Instant,
-        limit: usize,
-        wakers: &mut Wakers,
-    ) -> Option<Instant> {
-        self.shard(shard).expire(now, limit, wakers)
-    }
-
     /// Counts something that has no slot of its own.
     pub(crate) fn count(&self, add: fn(&mut Tally)) {
-        add(&mut self.this_threads_shard().tally);
+        add(&mut self.this_threads_shard().lock().tally);
     }
 
     /// Returns how many slots are open and held, and the other counts since the last collection.

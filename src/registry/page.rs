@@ -6,7 +6,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::{Outcome, Reason, Site};
+use super::{NewSlot, Outcome, Reason, SharedShard, Site};
 use crate::sync::{AtomicU8, Ordering};
 
 /// One for each bit of a mask.
@@ -22,7 +22,7 @@ pub(super) struct Header {
     /// `NOT_CLOSED`, or a `Reason`.
     flags: [AtomicU8; SLOTS],
     pub(super) owner: Owner,
-    pub(super) shard: u8,
+    pub(super) shard: SharedShard,
     pub(super) index: u32,
 }
 
@@ -61,7 +61,7 @@ pub(super) struct Page {
 }
 
 impl Page {
-    pub(super) fn new(shard: u8, index: u32, owner: Owner) -> Self {
+    pub(super) fn new(index: u32, (shard, owner): (SharedShard, Owner)) -> Self {
         let flags = array::from_fn(|_| AtomicU8::new(NOT_CLOSED));
         // A shard's first page may never have more than one slot in use.
         let entries = Vec::with_capacity(if index == 0 { 1 } else { SLOTS });
@@ -89,18 +89,23 @@ impl Page {
 
     /// Takes the lowest free slot of a page that is not full.
     #[inline]
-    pub(super) fn insert(&mut self, site: Site, born: coarsetime::Instant, open: bool) -> u8 {
+    pub(super) fn insert(&mut self, site: Site, born: coarsetime::Instant, open: bool) -> NewSlot {
         let slot = self.held.trailing_ones() as u8;
         self.held |= 1 << slot;
         self.open |= u64::from(open) << slot;
         match self.entries.get_mut(usize::from(slot)) {
             Some(entry) => (entry.site, entry.born) = (site, born),
-            None => self.entries.push(Entry { waker: None, site, born }),
+            None => self.add_entry(site, born),
         }
         let flag = if open { NOT_CLOSED } else { Reason::Closed as u8 };
         // Relaxed: the slot's holder is this thread.
         self.header.flag(slot).store(flag, Ordering::Relaxed);
-        slot
+        NewSlot(self.header.clone(), slot)
+    }
+
+    #[cold]
+    fn add_entry(&mut self, site: Site, born: coarsetime::Instant) {
+        self.entries.push(Entry { waker: None, site, born });
     }
 
     #[inline]
@@ -118,9 +123,11 @@ impl Page {
         self.entries[usize::from(slot)].waker.take()
     }
 
+    /// Frees a slot, and returns its waker if it was still open.
     #[inline]
-    pub(super) fn release(&mut self, slot: u8) {
+    pub(super) fn release(&mut self, slot: u8) -> Option<Waker> {
         self.held &= !(1 << slot);
+        if self.is_open(slot) { self.end(slot, Outcome::Dropped) } else { None }
     }
 
     pub(super) fn held(&self) -> impl Iterator<Item = (Site, coarsetime::Instant)> {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::expiries::{Expiries, Place};
 use super::page::{Owner, Page};
-use super::{Outcome, Reason, Site, Slot, Tally, Wakers};
+use super::{NewSlot, Outcome, Reason, SharedShard, Site, Tally, Wakers};
 
 /// What a collector wants to hear of, until it next collects.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,15 +22,20 @@ pub(crate) enum Watch {
     EmptyingIfWatched,
 }
 
+// The bits of `Shard::watched`.
+const ANY_CHANGE: u8 = 1;
+const NONE_OPEN: u8 = 2;
+const NONE_HELD: u8 = 4;
+
 pub(super) struct Shard {
-    number: u8,
     /// `None` is a gap, where a page was freed.
     pages: Vec<Option<Page>>,
     /// The lowest page with a free slot, or gap, or else the end. Filling it first lets the highest
     /// pages empty and be freed.
     lowest_free: u32,
     /// The other pages with a free slot, and the other gaps.
-    also_free: BTreeSet<u32>,
+    #[expect(clippy::box_collection, reason = "most scopes have one page, and no use for it")]
+    also_free: Option<Box<BTreeSet<u32>>>,
     /// The one page that may stay empty, so that tracking and dropping in turn allocates nothing.
     spare: Option<u32>,
     /// The page at which the last sweep stopped.
@@ -38,29 +43,23 @@ pub(super) struct Shard {
     /// Present while a timer serves it.
     expiries: Option<Box<Expiries>>,
     pub(super) tally: Tally,
-    watch: Watch,
-    /// What the last collection saw.
-    had_open: bool,
-    had_held: bool,
+    /// What the last collector is waiting to hear of.
+    watched: u8,
     /// How often an admission has had to wait for the lock.
     pub(super) collisions: u8,
 }
 
 impl Shard {
-    pub(super) fn new(number: u8) -> Self {
+    pub(super) fn new(watch: Watch) -> Self {
         Self {
-            number,
             pages: Vec::new(),
             lowest_free: 0,
-            also_free: BTreeSet::new(),
+            also_free: None,
             spare: None,
             cursor: 0,
             expiries: None,
             tally: Tally::default(),
-            // A new scope counts as changed until it is first collected. Later shards must say so.
-            watch: if number == 0 { Watch::Emptying } else { Watch::AnyChange },
-            had_open: false,
-            had_held: false,
+            watched: if watch == Watch::AnyChange { ANY_CHANGE } else { 0 },
             collisions: 0,
         }
     }
@@ -76,31 +75,38 @@ impl Shard {
         site: Site,
         born: coarsetime::Instant,
         open: bool,
-        owner: impl FnOnce() -> Owner,
-    ) -> Slot {
-        if !matches!(self.pages.get(self.lowest_free as usize), Some(Some(_))) {
-            self.add_page(owner());
+        home: impl FnOnce() -> (SharedShard, Owner),
+    ) -> NewSlot {
+        let page = match self.pages.get_mut(self.lowest_free as usize) {
+            Some(Some(page)) => page,
+            _ => self.add_page(home),
+        };
+        let slot = page.insert(site, born, open);
+        if page.is_full() {
+            self.find_free();
         }
         self.tally.held += 1;
         self.tally.open += u64::from(open);
-        let page = self.page(self.lowest_free);
-        let number = page.insert(site, born, open);
-        let slot = Slot::new(page.header.clone(), number);
-        if page.is_full() {
-            self.lowest_free = self.also_free.pop_first().unwrap_or(self.pages.len() as u32);
-        }
         slot
     }
 
     #[cold]
-    fn add_page(&mut self, owner: Owner) {
-        let page = Some(Page::new(self.number, self.lowest_free, owner));
+    fn find_free(&mut self) {
+        let next = self.also_free.as_mut().and_then(|free| free.pop_first());
+        self.lowest_free = next.unwrap_or(self.pages.len() as u32);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_page(&mut self, home: impl FnOnce() -> (SharedShard, Owner)) -> &mut Page {
+        let page = Some(Page::new(self.lowest_free, home()));
         match self.lowest_free as usize {
             gap if gap < self.pages.len() => self.pages[gap] = page,
             // A push would make room for four.
             0 => self.pages = vec![page],
             _ => self.pages.push(page),
         }
+        self.page(self.lowest_free)
     }
 
     /// Stores the waker if the slot is open. Returns whichever waker is left over.
@@ -118,25 +124,34 @@ impl Shard {
             return None;
         }
         let waker = page.end(slot, outcome);
-        self.tally.end(outcome);
-        if let Some(expiries) = &mut self.expiries {
-            expiries.remove((index, slot));
-        }
+        self.count_end((index, slot), outcome);
         waker
     }
 
-    /// Frees a slot that has ended.
     #[inline]
-    pub(super) fn release(&mut self, (index, slot): Place) {
-        self.tally.held -= 1;
+    fn count_end(&mut self, place: Place, outcome: Outcome) {
+        self.tally.end(outcome);
+        if let Some(expiries) = &mut self.expiries {
+            expiries.remove(place);
+        }
+    }
+
+    /// Like [`Self::end`], and then frees the slot.
+    #[inline]
+    pub(super) fn release(&mut self, (index, slot): Place, outcome: Outcome) -> Option<Waker> {
         let page = self.page(index);
-        let was_full = page.is_full();
-        page.release(slot);
+        let (was_open, was_full) = (page.is_open(slot), page.is_full());
+        let waker = page.release(slot);
         if was_full {
             self.note_free(index);
         } else if page.is_empty() && self.spare != Some(index) {
             self.keep_lowest_empty_page(index);
         }
+        self.tally.held -= 1;
+        if was_open {
+            self.count_end((index, slot), outcome);
+        }
+        waker
     }
 
     #[cold]
@@ -144,7 +159,7 @@ impl Shard {
         let higher = self.lowest_free.max(index);
         self.lowest_free = self.lowest_free.min(index);
         if (higher as usize) < self.pages.len() {
-            self.also_free.insert(higher);
+            self.also_free.get_or_insert_default().insert(higher);
         }
     }
 
@@ -168,7 +183,9 @@ impl Shard {
     fn free_page(&mut self, index: u32) {
         self.pages[index as usize] = None;
         while self.pages.pop_if(|page| page.is_none()).is_some() {
-            self.also_free.remove(&(self.pages.len() as u32));
+            if let Some(free) = &mut self.also_free {
+                free.remove(&(self.pages.len() as u32));
+            }
         }
         if self.pages.len() < self.pages.capacity() / 4 {
             self.pages.shrink_to_fit();
@@ -176,12 +193,16 @@ impl Shard {
     }
 
     pub(super) fn collect(&mut self, watch: Watch) -> Tally {
-        let is_watched = self.watch == Watch::AnyChange || self.had_open || self.had_held;
-        if watch == Watch::EmptyingIfWatched && !is_watched {
+        if watch == Watch::EmptyingIfWatched && self.watched == 0 {
             return Tally::default();
         }
         let Tally { open, held, .. } = self.tally;
-        (self.watch, self.had_open, self.had_held) = (watch, open > 0, held > 0);
+        self.watched = match watch {
+            Watch::AnyChange => ANY_CHANGE,
+            Watch::Emptying | Watch::EmptyingIfWatched => {
+                !self.emptiness() & (NONE_OPEN | NONE_HELD)
+            }
+        };
         mem::replace(&mut self.tally, Tally { open, held, ..Tally::default() })
     }
 
@@ -189,9 +210,13 @@ impl Shard {
     /// collector must not excuse another from doing so.
     #[inline]
     pub(super) fn must_notify(&self) -> bool {
-        self.watch == Watch::AnyChange
-            || (self.had_open && self.tally.open == 0)
-            || (self.had_held && self.tally.held == 0)
+        self.watched != 0 && self.watched & (ANY_CHANGE | self.emptiness()) != 0
+    }
+
+    #[cold]
+    fn emptiness(&self) -> u8 {
+        let Tally { open, held, .. } = self.tally;
+        (if open == 0 { NONE_OPEN } else { 0 }) | (if held == 0 { NONE_HELD } else { 0 })
     }
 
     /// Closes up to `limit` slots, and returns how many it closed.

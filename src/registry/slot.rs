@@ -2,12 +2,14 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
+
+use tokio::time::Instant;
 
 use super::expiries::Place;
 use super::page::Header;
 use super::wakers::WakerId;
-use super::{Outcome, Reason};
+use super::{Outcome, Reason, SharedShard};
 
 /// What holds a slot.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,7 +20,7 @@ pub(crate) enum Holder {
     Stream,
 }
 
-/// Dropping it releases nothing: its holder calls [`Registry::end`](super::Registry::end).
+/// Dropping it releases nothing: its holder calls [`Self::release`].
 pub(crate) struct Slot {
     page: Arc<Header>,
     parked: WakerId,
@@ -29,16 +31,33 @@ pub(crate) struct Slot {
     pub(crate) outcome: Outcome,
 }
 
+/// A slot on its way to its holder. Unlike a [`Slot`], it is returned in registers.
+pub(crate) struct NewSlot(pub(super) Arc<Header>, pub(super) u8);
+
+impl NewSlot {
+    /// Returns the slot's shard if the caller must start a timer for it.
+    pub(crate) fn expire_at(&self, at: Instant) -> Option<SharedShard> {
+        let Self(page, number) = self;
+        let mut shard = page.shard.lock();
+        let needs_timer = !page.is_closed(*number) && shard.expire_at((page.index, *number), at);
+        needs_timer.then(|| page.shard.clone())
+    }
+}
+
+/// What came of ending a slot.
+pub(crate) struct Departure {
+    /// How it was counted, now or when it was closed.
+    pub(crate) outcome: Outcome,
+    /// To be woken or dropped, now that the lock is released.
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    pub(crate) waker: Option<Waker>,
+    pub(crate) notify: bool,
+}
+
 impl Slot {
     #[inline]
-    pub(super) fn new(page: Arc<Header>, number: u8) -> Self {
-        Self {
-            page,
-            parked: WakerId::default(),
-            number,
-            holder: Holder::Permit,
-            outcome: Outcome::Finished,
-        }
+    pub(crate) fn new(NewSlot(page, number): NewSlot, holder: Holder, outcome: Outcome) -> Self {
+        Self { page, parked: WakerId::default(), number, holder, outcome }
     }
 
     #[inline]
@@ -47,12 +66,12 @@ impl Slot {
     }
 
     #[inline]
-    pub(crate) fn shard(&self) -> u8 {
-        self.page.shard
+    pub(super) fn shard(&self) -> &SharedShard {
+        &self.page.shard
     }
 
     #[inline]
-    pub(super) fn place(&self) -> Place {
+    fn place(&self) -> Place {
         (self.page.index, self.number)
     }
 
@@ -76,5 +95,28 @@ impl Slot {
     #[inline]
     pub(crate) fn remember(&mut self, waker: &Waker) {
         self.parked = WakerId::of(waker);
+    }
+
+    /// Replaces the waker that a close wakes, unless the slot is closed already.
+    #[inline]
+    pub(crate) fn park(&self, waker: Waker) -> Poll<()> {
+        let _dropped_after_the_lock = self.shard().lock().park(self.place(), waker);
+        if self.is_closed() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Ends the slot if it is still open. It stays held.
+    pub(crate) fn end(&self, outcome: Outcome) -> Departure {
+        let mut shard = self.shard().lock();
+        let outcome = self.reason().map_or(outcome, Outcome::Closed);
+        Departure { outcome, waker: shard.end(self.place(), outcome), notify: shard.must_notify() }
+    }
+
+    /// Ends the slot if it is still open, and frees it. It must not be used again.
+    #[inline]
+    pub(crate) fn release(&self) -> Departure {
+        let mut shard = self.shard().lock();
+        let outcome = self.reason().map_or(self.outcome, Outcome::Closed);
+        let waker = shard.release(self.place(), self.outcome);
+        Departure { outcome, waker, notify: shard.must_notify() }
     }
 }

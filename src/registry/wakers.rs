@@ -31,6 +31,11 @@ impl Wakers {
         }
     }
 
+    /// Those of the slots that were closed.
+    pub(crate) fn take_single(&mut self) -> Vec<Waker> {
+        mem::take(&mut self.single)
+    }
+
     pub(crate) fn wake(self) {
         let listeners = self.events.into_iter().flat_map(BTreeMap::into_values);
         for waker in self.single.into_iter().chain(listeners) {

@@ -21,6 +21,21 @@ pub(crate) fn drive(changed: Listener, step: impl FnMut() -> Option<Instant> + S
     }
 }
 
+/// Calls `action` at `due`, unless `cancelled` fires first.
+#[cfg(feature = "http")]
+pub(crate) fn once(due: Instant, cancelled: Listener, mut action: impl FnMut() + Send + 'static) {
+    // `drive` rearms its own listener.
+    drive(cancelled.clone(), move || {
+        if !cancelled.has_fired() {
+            if now() < due {
+                return Some(due);
+            }
+            contain(&mut action);
+        }
+        None
+    });
+}
+
 struct Job {
     changed: Listener,
     step: Box<dyn FnMut() -> Option<Instant> + Send>,

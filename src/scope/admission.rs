@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::handle::Shared;
 use super::tree::STREAMS_PER_STEP;
 use super::{Scope, ShutdownInProgress, Ticket};
-use crate::registry::{Admission, Outcome, Reason, Site, Wakers};
+use crate::registry::{Admission, NewSlot, Outcome, Reason, Site, Slot, Wakers};
 use crate::schedule::plan::{self, Stage};
 use crate::schedule::{driver, policy};
 
@@ -37,31 +37,44 @@ impl Scope {
         kind: Kind,
         site: Site,
     ) -> Option<Ticket> {
+        let stage = || self.shared.published.stage();
+        let open_if = |is_open, otherwise| if is_open { Admission::Open } else { otherwise };
+        let slot = match entrance {
+            Entrance::Front => {
+                self.take_slot(None, kind, site, || open_if(stage().is_open(), Admission::Refused))
+            }
+            Entrance::Late => self.take_slot(None, kind, site, || {
+                open_if(stage() < Stage::Closing, Admission::Closed)
+            }),
+            Entrance::ChildOf(parent) => self.take_slot(Some(&parent.slot), kind, site, || {
+                open_if(!parent.is_closed(), Admission::Refused)
+            }),
+        };
+        slot.map(|slot| Ticket::new(slot, kind))
+    }
+
+    /// Not inlined, so that its caller is, and the ticket is built where it will stay.
+    #[inline(never)]
+    fn take_slot(
+        &self,
+        parent: Option<&Slot>,
+        kind: Kind,
+        site: Site,
+        decide: impl FnOnce() -> Admission,
+    ) -> Option<NewSlot> {
         self.catch_up();
-        let Shared { registry, published, meters, policy, .. } = &*self.shared;
-        let decide = || match entrance {
-            Entrance::Front if published.stage().is_open() => Admission::Open,
-            Entrance::Late if published.stage() < Stage::Closing => Admission::Open,
-            Entrance::Late => Admission::Closed,
-            Entrance::ChildOf(parent) if !parent.is_closed() => Admission::Open,
-            Entrance::Front | Entrance::ChildOf(_) => Admission::Refused,
-        };
-        let parent = match entrance {
-            Entrance::ChildOf(parent) => Some(&parent.slot),
-            Entrance::Front | Entrance::Late => None,
-        };
+        let Shared { registry, meters, policy, .. } = &*self.shared;
         let (slot, notify) = registry.admit(parent, site, decide, || Box::new(self.uncounted()))?;
-        let ticket = Ticket::new(slot, kind);
         if notify {
             self.notify();
         }
         if kind == Kind::Stream {
             meters.add_open(1.0);
             if let Some(lifetime) = policy.max_lifetime {
-                limit_lifetime(&ticket, lifetime);
+                limit_lifetime(self, &slot, lifetime);
             }
         }
-        Some(ticket)
+        Some(slot)
     }
 
     #[inline]
@@ -91,17 +104,17 @@ impl Scope {
 
 /// One timer serves a shard, for as long as any of its streams has a lifetime left.
 #[inline(never)]
-fn limit_lifetime(ticket: &Ticket, lifetime: Duration) {
+fn limit_lifetime(scope: &Scope, slot: &NewSlot, lifetime: Duration) {
     let shortest = lifetime - lifetime / 5;
     let age = policy::between((shortest, lifetime), fastrand::u32(..));
-    if !ticket.scope().shared.registry.expire_at(&ticket.slot, plan::after(driver::now(), age)) {
+    let Some(shard) = slot.expire_at(plan::after(driver::now(), age)) else {
         return;
-    }
-    let (scope, shard) = (ticket.scope().uncounted(), ticket.slot.shard());
+    };
+    let scope = scope.uncounted();
     driver::drive(scope.changed(), move || {
         scope.catch_up();
         let (now, mut wakers) = (driver::now(), Wakers::default());
-        let next = scope.shared.registry.expire(shard, now, STREAMS_PER_STEP, &mut wakers);
+        let next = shard.expire(now, STREAMS_PER_STEP, &mut wakers);
         wakers.wake();
         scope.notify();
         // A stream admitted from now on may expire before `next`, but not before this.

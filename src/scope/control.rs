@@ -11,6 +11,7 @@ use super::handle::Shared;
 use super::tree::{Due, Nodes, Overrides, Step};
 use super::{ControlError, ReportCell, Scope, ShutdownReport};
 use crate::registry::Listener;
+use crate::schedule::backlog::Backlog;
 use crate::schedule::driver;
 use crate::schedule::plan::{Strength, Timing};
 
@@ -41,12 +42,18 @@ impl Scope {
         let Some(serial) = serial else { return cell };
 
         let is_immediate = self.status().plan.is_some_and(|plan| plan.end_at <= now);
-        let mut full_steps = 0;
-        let next = self.until_some(|nodes, step| {
-            let next = nodes.carry_out(self, serial, step);
-            full_steps += usize::from(step.is_out_of_visits() && !is_immediate);
-            (next != Some(Due::Now) || full_steps == STEPS_BY_CALLER).then_some(next)
-        });
+        let (mut full_steps, mut backlog) = (0, Backlog::default());
+        let next = loop {
+            let (next, wakers) = tree.take_turn(|nodes, step| {
+                let next = nodes.carry_out(self, serial, step);
+                full_steps += usize::from(step.is_out_of_visits() && !is_immediate);
+                (next, step.take_wakers_if_full())
+            });
+            backlog.wake(wakers);
+            if next != Some(Due::Now) || full_steps == STEPS_BY_CALLER {
+                break next;
+            }
+        };
         if next.is_some() {
             self.start_timer(serial, now + PROGRESS_EVERY);
         } else if cell.is_begun() {

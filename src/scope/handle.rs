@@ -1,6 +1,5 @@
 //! The handle that managers, tickets and adapters share.
 
-use std::iter;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -81,9 +80,10 @@ impl Scope {
     }
 
     /// Whether this scope is `other`, or is below it.
-    #[allow(dead_code, reason = "only some features ask")]
+    #[cfg(feature = "http")]
     pub(crate) fn is_within(&self, other: &Self) -> bool {
-        let mut lineage = iter::successors(Some(&self.shared), |shared| shared.parent.as_ref());
+        let mut lineage =
+            std::iter::successors(Some(&self.shared), |shared| shared.parent.as_ref());
         lineage.any(|shared| Arc::ptr_eq(shared, &other.shared))
     }
 
@@ -97,7 +97,7 @@ impl Scope {
     /// several steps, yet must hold for every scope from the moment that it is given.
     #[inline]
     pub(super) fn catch_up(&self) {
-        if self.shared.tree.is_passing_down() && self.shared.depth > 0 {
+        if self.shared.depth > 0 && self.shared.tree.is_passing_down() {
             self.notify();
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Scope, origin};
 use crate::registry::{Event, Listener, Wakers};
 use crate::schedule::driver;
-use crate::schedule::plan::{self, Plan, Stage, Strength};
+use crate::schedule::plan::{self, Plan, Stage};
 use crate::sync::{AtomicU8, AtomicU64, Mutex, Ordering};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,9 +18,9 @@ pub(crate) struct Status {
 
 impl Status {
     /// Whether the stop is final, as a drain is not.
-    #[allow(dead_code, reason = "only some features ask")]
+    #[cfg(feature = "lifecycle")]
     pub(crate) fn is_shutting_down(self) -> bool {
-        self.plan.is_some_and(|plan| plan.strength > Strength::Drain)
+        self.plan.is_some_and(|plan| plan.strength > plan::Strength::Drain)
     }
 }
 
@@ -103,13 +103,6 @@ impl Scope {
     pub(crate) fn stage(&self) -> Stage {
         self.catch_up();
         self.shared.published.stage()
-    }
-
-    /// Whether [`Entrance::Front`](super::Entrance::Front) admits.
-    #[allow(dead_code, reason = "only some features ask")]
-    #[inline]
-    pub(crate) fn is_open(&self) -> bool {
-        self.stage().is_open()
     }
 
     pub(crate) fn status(&self) -> Status {

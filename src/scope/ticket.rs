@@ -3,7 +3,7 @@
 use std::task::{Context, Poll, Waker};
 
 use super::{Kind, Scope, ShutdownInProgress};
-use crate::registry::{Departure, Holder, Outcome, Reason, Slot, contain};
+use crate::registry::{Departure, Holder, NewSlot, Outcome, Reason, Slot};
 
 /// Counts until it is dropped, so it is declared after whatever it accounts for.
 pub(crate) struct Ticket {
@@ -12,13 +12,13 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     #[inline]
-    pub(super) fn new(mut slot: Slot, kind: Kind) -> Self {
-        (slot.holder, slot.outcome) = match kind {
+    pub(super) fn new(slot: NewSlot, kind: Kind) -> Self {
+        let (holder, outcome) = match kind {
             Kind::Stream => (Holder::NewStream, Outcome::Dropped),
             // Being dropped is how a permit finishes.
             Kind::Permit => (Holder::Permit, Outcome::Finished),
         };
-        Self { slot }
+        Self { slot: Slot::new(slot, holder, outcome) }
     }
 
     /// For a stream's ticket: whether [`Self::note_poll`] has been called.
@@ -67,7 +67,7 @@ impl Ticket {
     /// Replaces the waker that a close wakes, unless the ticket is closed already.
     #[inline]
     pub(crate) fn park(&self, waker: Waker) -> Poll<()> {
-        self.scope().shared.registry.park(&self.slot, waker)
+        self.slot.park(waker)
     }
 
     /// The error for a ticket that has been seen closed.
@@ -76,22 +76,22 @@ impl Ticket {
     }
 
     /// Closes this ticket alone, as a shutdown would, unless it has ended.
-    #[allow(dead_code, reason = "only some features ask")]
+    #[cfg(feature = "http")]
     pub(crate) fn close(&self, reason: Reason) {
-        if let Some(waker) = self.leave(self.scope(), Outcome::Closed(reason), false).waker {
-            contain(|| waker.wake());
+        if let Some(waker) = self.end_as(Outcome::Closed(reason)).waker {
+            crate::registry::contain(|| waker.wake());
         }
     }
 
     /// Stops being open but stays held. From here on, nothing can close it.
     pub(crate) fn end(&self) -> Outcome {
-        self.leave(self.scope(), self.slot.outcome, false).outcome
+        self.end_as(self.slot.outcome).outcome
     }
 
-    #[inline]
-    fn leave(&self, scope: &Scope, outcome: Outcome, release: bool) -> Departure {
+    fn end_as(&self, outcome: Outcome) -> Departure {
+        let scope = self.scope();
         scope.catch_up();
-        let departure = scope.shared.registry.end(&self.slot, outcome, release);
+        let departure = self.slot.end(outcome);
         if departure.notify {
             scope.notify();
         }
@@ -102,7 +102,11 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         let scope = self.scope();
-        let departure = self.leave(scope, self.slot.outcome, true);
+        scope.catch_up();
+        let departure = self.slot.release();
+        if departure.notify {
+            scope.notify();
+        }
         if self.slot.holder != Holder::Permit {
             scope.shared.meters.add_open(-1.0);
             scope.shared.meters.ended(departure.outcome);

@@ -1,4 +1,4 @@
-//! Timers with no runtime, or with one that lets them down.
+//! Timers and wake-ups with no runtime, or with one that lets them down.
 
 use std::collections::HashSet;
 use std::sync::mpsc;
@@ -94,4 +94,55 @@ fn the_timers_of_many_scopes_share_one_fallback_thread() {
     drop(runtime);
     let threads = woken.iter().map(|woken| woken.recv_timeout(PATIENCE).unwrap().id());
     assert_eq!(threads.collect::<HashSet<_>>().len(), 1);
+}
+
+/// Parks enough streams for a runtime's workers to share the waking. Every thousandth waker panics.
+fn park_a_crowd(manager: &ShutdownManager) -> (Vec<Idle>, mpsc::Receiver<usize>) {
+    let (mut streams, (woke, woken)) = (many(manager, 5000), mpsc::channel());
+    for (number, stream) in streams.iter_mut().enumerate() {
+        let woke = woke.clone();
+        let waker = waker(move || {
+            woke.send(number).unwrap();
+            assert!(number % 1000 != 0, "this waker panics");
+        });
+        assert_eq!(stream.step_with(&waker), Waits);
+    }
+    (streams, woken)
+}
+
+#[test]
+fn a_crowd_is_closed_at_once_and_each_is_woken_once_by_the_workers() {
+    let runtime = Builder::new_multi_thread().worker_threads(3).build().unwrap();
+    let manager = ShutdownManager::close_immediately();
+    let (streams, woken) = park_a_crowd(&manager);
+    let _entered = runtime.enter();
+    assert_eq!(ready(manager.shutdown()).counts().closed(), 5000);
+    let mut numbers: Vec<_> = std::iter::from_fn(|| woken.recv_timeout(PATIENCE).ok()).collect();
+    numbers.sort_unstable();
+    assert!(numbers.into_iter().eq(0..streams.len()));
+}
+
+#[test]
+fn a_crowd_is_woken_though_the_runtime_shuts_down_first() {
+    for is_already_gone in [false, true] {
+        let mut runtime = Builder::new_multi_thread().worker_threads(1).build().ok();
+        let handle = runtime.as_ref().unwrap().handle().clone();
+        let manager = ShutdownManager::close_immediately();
+        let (streams, woken) = park_a_crowd(&manager);
+        runtime.take_if(|_| is_already_gone);
+        let entered = handle.enter();
+        manager.force();
+        drop(entered);
+        drop(runtime);
+        assert_eq!(woken.try_iter().count(), streams.len());
+    }
+}
+
+#[test]
+fn with_no_workers_to_help_a_crowd_is_woken_before_shutdown_returns() {
+    let (runtime, manager) = (runtime(), ShutdownManager::close_immediately());
+    let (streams, woken) = park_a_crowd(&manager);
+    let _entered = runtime.enter();
+    manager.shutdown();
+    assert_eq!(woken.try_iter().count(), streams.len());
 }

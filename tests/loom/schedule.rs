@@ -1,5 +1,7 @@
 //! The real plans and pace, under a driver whose timers a model fires by hand.
 
+#[path = "../../src/schedule/backlog.rs"]
+pub(crate) mod backlog;
 #[path = "../../src/schedule/pace.rs"]
 pub(crate) mod pace;
 #[path = "../../src/schedule/plan.rs"]
@@ -30,6 +32,11 @@ pub(crate) mod driver {
 
     pub(crate) fn drive(_: Listener, step: impl FnMut() -> Option<Instant> + Send + 'static) {
         TIMERS.with_borrow_mut(|timers| timers.push(Box::new(step)));
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn once(_: Instant, _: Listener, _: impl FnMut()) {
+        unreachable!("no model lends a permit to a request");
     }
 
     /// Moves the clock on, and steps each timer until it has nothing due.

@@ -22,6 +22,8 @@ impl<T> Mutex<T> {
     }
 }
 
+pub(crate) use {Mutex as BriefMutex, MutexGuard as BriefGuard};
+
 pub(crate) const COLLISIONS_BEFORE_SHARDING: u8 = 1;
 
 /// So that a model with two scopes takes several steps.

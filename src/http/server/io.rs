@@ -142,7 +142,7 @@ impl<T: AsyncRead + AsyncWrite> AsyncWrite for Connection<T> {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.lingering.is_none() {
             ready!(self.as_mut().writer(cx)?.poll_shutdown(cx))?;
-            if self.may_be_http2 != Some(true) || self.manager.as_scope().is_open() {
+            if self.may_be_http2 != Some(true) || self.manager.stage().is_open() {
                 return Poll::Ready(Ok(()));
             }
         }

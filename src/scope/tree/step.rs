@@ -1,6 +1,7 @@
 //! One hold of the tree's lock: how much it may do, and what it leaves for after the lock.
 
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -78,6 +79,11 @@ impl Step {
 
     pub(super) fn is_spent(&self) -> bool {
         self.visits == 0 || self.closes == 0
+    }
+
+    /// If it has closed all the streams that it may, the caller takes over waking them.
+    pub(in crate::scope) fn take_wakers_if_full(&mut self) -> Vec<Waker> {
+        if self.closes == 0 { self.wakers.take_single() } else { Vec::new() }
     }
 
     pub(super) fn run_effects(self) {
