@@ -17,10 +17,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tonic::transport::Server;
+use tower::layer::util::Identity;
 
 use self::servers::{GrpcClient, proto};
 
-const ROUNDS: usize = 61;
+const ROUNDS: usize = 301;
 const CLIENTS: usize = 16;
 const REQUESTS: usize = 200;
 const ITEMS: u32 = 50_000;
@@ -29,23 +31,26 @@ fn one_thread() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-/// Plain axum, ours, plain tonic and ours, all on one thread so that they share a core and a heap.
-fn start_servers() -> [SocketAddr; 4] {
+/// Pairs of a plain server and ours, all on one thread so that they share a core and a heap.
+fn start_servers() -> [[SocketAddr; 2]; 3] {
     let runtime = one_thread();
-    let listeners = [(); 4].map(|()| runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap());
-    let addresses = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
+    let listeners = [(); 6].map(|()| runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap());
+    let [a, b, c, d, e, f] = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
     std::thread::spawn(move || {
-        let ([a, b, c, d], streams) = (listeners, ShutdownManager::close_immediately());
+        let ([a, b, c, d, e, f], streams) = (listeners, ShutdownManager::close_immediately());
+        let layered = || Server::builder().layer(Identity::new());
         runtime.block_on(async {
             tokio::join!(
                 servers::axum(a, None),
                 servers::axum(b, Some(&streams)),
                 servers::tonic(c, None),
                 servers::tonic(d, Some(&streams)),
+                servers::tonic_with(layered(), e, None),
+                servers::tonic_with(layered(), f, Some(&streams)),
             )
         })
     });
-    addresses
+    [[a, b], [c, d], [e, f]]
 }
 
 /// Repeats a request on one connection. Its response is known to be whole by how it ends.
@@ -115,16 +120,15 @@ async fn compare(
         total += a + d;
     }
     ratios.sort_by(f64::total_cmp);
-    let [low, median, high] = [1, 2, 3].map(|quarter| ratios[ROUNDS * quarter / 4]);
+    // The true median lies between these ranks 19 times out of 20.
+    let (middle, reach) = (ROUNDS / 2, ROUNDS.isqrt());
+    let [low, median, high] = [middle - reach, middle, middle + reach].map(|rank| ratios[rank]);
     let rate = (2 * ROUNDS * units) as f64 / total;
-    println!(
-        "{name:<16}{median:>6.1}% of plain's {rate:>9.0} a second (quartiles {low:.1} to {high:.1})"
-    );
+    println!("{name:<16}{median:>6.1}% of plain's {rate:>9.0} a second ({low:.1} to {high:.1})");
 }
 
 fn main() {
-    let [plain_axum, our_axum, plain_tonic, our_tonic] = start_servers();
-    let (axum, tonic) = ([plain_axum, our_axum], [plain_tonic, our_tonic]);
+    let [axum, tonic, layered_tonic] = start_servers();
     one_thread().block_on(async {
         compare("axum requests", axum, CLIENTS * REQUESTS, async |address| {
             join_all((0..CLIENTS).map(|_| http1(address, "/", REQUESTS, b"hello"))).await;
@@ -139,14 +143,15 @@ fn main() {
             join_all((0..CLIENTS).map(|_| websocket(address, REQUESTS))).await;
         })
         .await;
-        compare("tonic calls", tonic, CLIENTS * REQUESTS / 4, async |address| {
+        let calls = async |address| {
             let (client, note) = (GrpcClient::connect(address).await, proto::Note::default());
             join_all(
                 (0..CLIENTS).map(|_| grpc(client.clone(), "Echo", note.clone(), REQUESTS / 4)),
             )
             .await;
-        })
-        .await;
+        };
+        compare("tonic calls", tonic, CLIENTS * REQUESTS / 4, &calls).await;
+        compare("layered calls", layered_tonic, CLIENTS * REQUESTS / 4, &calls).await;
         compare("tonic messages", tonic, ITEMS as usize, async |address| {
             let ticks =
                 proto::TicksRequest { every_ms: Some(0), count: Some(ITEMS), bytes: 64, after: 0 };

@@ -9,12 +9,10 @@ use http::{Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
 use tokio::net::TcpStream;
-use tower::ServiceExt;
 use tower_service::Service;
 
 use crate::BoxError;
 use crate::http::server::listener::{self, Sealed};
-use crate::http::server::service::RequestBody;
 use crate::http::{Serve, ShutdownLayer, server};
 
 /// Serves HTTP/1 and HTTP/2 with a tower service until the manager has shut down and the last bytes
@@ -53,8 +51,7 @@ where
         let peer = peer_of(&io);
         (io, peer)
     });
-    let unwrap = |request: Request<RequestBody<Incoming>>| request.map(|wrapped| wrapped.body);
-    server::hyper::serve(incoming, service.map_request(unwrap), streams.into())
+    server::hyper::serve(incoming, service, |wrapped| wrapped.body, streams.into())
 }
 
 fn peer_of(io: &dyn Any) -> Option<SocketAddr> {

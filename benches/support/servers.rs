@@ -23,6 +23,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
+use tower::Layer;
 
 pub use self::ticker::proto;
 
@@ -45,9 +46,20 @@ pub async fn axum(listener: TcpListener, streams: Option<&ShutdownManager>) -> S
 
 /// Without a manager it serves for ever.
 pub async fn tonic(listener: TcpListener, streams: Option<&ShutdownManager>) -> ShutdownReport {
+    tonic_with(Server::builder(), listener, streams).await
+}
+
+pub async fn tonic_with<L>(
+    server: Server<L>,
+    listener: TcpListener,
+    streams: Option<&ShutdownManager>,
+) -> ShutdownReport
+where
+    L: Layer<Routes, Service = Routes> + Clone + Send + 'static,
+{
     let routes = Routes::new(proto::ticker_server::TickerServer::new(ticker::Clock));
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let server = Server::builder().max_concurrent_streams(u32::MAX >> 1);
+    let server = server.max_concurrent_streams(u32::MAX >> 1);
     match streams {
         Some(streams) => {
             stream_shutdown::tonic::serve(incoming, server, routes, streams).await.unwrap()

@@ -10,10 +10,10 @@ use axum::extract::{ConnectInfo, Request};
 use axum::response::Response;
 use axum::serve::Listener;
 use futures_util::stream;
-use tower::ServiceExt;
 use tower_service::Service;
 
 use crate::BoxError;
+use crate::http::server::request_body::RequestBody;
 use crate::http::{Connection, Incoming, Serve, ShutdownLayer, server};
 
 /// Serves `app` until the manager has shut down and the last bytes have left, whatever the clients
@@ -63,8 +63,10 @@ where
         let (io, peer) = listener.accept().await;
         Some(((io, Some(ConnectInfo(peer))), listener))
     });
-    let app = app.map_request(|request: Request<_>| request.map(Body::new));
-    server::hyper::serve(incoming, app, streams.into())
+    // An empty body takes no allocation.
+    let to_body =
+        |body: RequestBody<_>| if body.is_end_stream() { Body::empty() } else { Body::new(body) };
+    server::hyper::serve(incoming, app, to_body, streams.into())
 }
 
 impl<L: Listener> Listener for Incoming<L> {

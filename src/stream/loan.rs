@@ -20,25 +20,28 @@ use crate::sync::Mutex;
 /// at the very moments when it changes. It is read this much later.
 const SETTLING: Duration = Duration::from_millis(10);
 
-/// The lender outweighs a marker, so that nothing is checked while it is there.
+/// A lender outweighs a marker, so that nothing is checked while there is one.
 const LENDER: isize = 2;
 
 struct Loan {
     state: Mutex<State>,
-    /// Permits less markers, plus `LENDER` while there is one.
+    /// Permits less markers, plus `LENDER` for each lender.
     // SeqCst, with `is_checking`: a change either starts a check or is seen by one.
     balance: AtomicIsize,
     is_checking: AtomicBool,
     site: Site,
 }
 
-#[derive(Clone)]
 enum State {
-    Held(Arc<SharedTicket>),
-    GivenBack(Arc<Scope>),
+    /// Most permits are never used, and their tickets need no allocation of their own.
+    Unshared(Ticket),
+    Shared(Arc<SharedTicket>),
+    GivenBack(Scope),
+    /// Only while the ticket moves, under the lock.
+    Empty,
 }
 
-/// Keeps the loan's ticket whatever becomes of the container.
+/// Keeps the loan's ticket, and so its work counted, whatever becomes of the container.
 pub(crate) struct Lender(Arc<Loan>);
 
 /// What a [`Permit`] from a loan holds.
@@ -48,9 +51,9 @@ pub(super) struct Borrowed(Arc<Loan>);
 pub(crate) struct Marker(Arc<Loan>);
 
 #[inline]
-pub(crate) fn lend(ticket: Arc<SharedTicket>, site: Site) -> (Lender, Permit, Marker) {
+pub(crate) fn lend(ticket: Ticket, site: Site) -> (Lender, Permit, Marker) {
     let loan = Arc::new(Loan {
-        state: Mutex::new(State::Held(ticket)),
+        state: Mutex::new(State::Unshared(ticket)),
         balance: AtomicIsize::new(LENDER),
         is_checking: AtomicBool::new(false),
         site,
@@ -74,24 +77,30 @@ impl Loan {
         if self.is_checking.swap(true, Ordering::SeqCst) {
             return;
         }
-        let (loan, due) = (Arc::downgrade(self), driver::now() + SETTLING);
-        driver::drive(Arc::<Event>::default().listen(), move || {
-            if driver::now() < due {
-                return Some(due);
-            }
-            loan.upgrade()?.give_back_if_unwanted();
-            None
+        let (loan, never) = (Arc::downgrade(self), Arc::<Event>::default().listen());
+        driver::once(driver::now() + SETTLING, never, move || {
+            loan.upgrade().inspect(|loan| loan.give_back_if_unwanted());
         });
     }
 
-    fn state(&self) -> State {
-        self.state.lock().clone()
+    /// The ticket, or the scope that it was given back to.
+    fn share(&self) -> Result<Arc<SharedTicket>, Scope> {
+        let mut state = self.state.lock();
+        *state = match mem::replace(&mut *state, State::Empty) {
+            State::Unshared(ticket) => State::Shared(SharedTicket::new(ticket)),
+            other => other,
+        };
+        match &*state {
+            State::Shared(ticket) => Ok(ticket.clone()),
+            State::GivenBack(scope) => Err(scope.clone()),
+            State::Unshared(_) | State::Empty => unreachable!("the ticket was just shared"),
+        }
     }
 
     fn give_back_if_unwanted(&self) {
         self.is_checking.store(false, Ordering::SeqCst);
-        let State::Held(ticket) = self.state() else { return };
-        let given_back = State::GivenBack(Arc::new(ticket.scope().clone()));
+        let Ok(ticket) = self.share() else { return };
+        let given_back = State::GivenBack(ticket.scope().clone());
         let mut state = self.state.lock();
         // Read under the lock, so that a permit cloned meanwhile finds the ticket gone.
         if self.balance.load(Ordering::SeqCst) <= 0 {
@@ -101,18 +110,37 @@ impl Loan {
     }
 
     fn ticket(self: &Arc<Self>) -> Arc<SharedTicket> {
-        let scope = match self.state() {
-            State::Held(ticket) => return ticket,
-            State::GivenBack(scope) => scope,
+        let scope = match self.share() {
+            Ok(ticket) => return ticket,
+            Err(scope) => scope,
         };
         let mut ticket = scope.admit_late(Kind::Permit, self.site);
         // The first ticket has counted this work.
         ticket.set_outcome(Outcome::Superseded);
         let ticket = SharedTicket::new(ticket);
         let _dropped_after_the_lock =
-            mem::replace(&mut *self.state.lock(), State::Held(ticket.clone()));
+            mem::replace(&mut *self.state.lock(), State::Shared(ticket.clone()));
         self.check_soon();
         ticket
+    }
+}
+
+impl Lender {
+    pub(crate) fn is_closed(&self) -> bool {
+        self.0.ticket().is_closed()
+    }
+
+    /// Keeps the ticket in the lender's place.
+    pub(crate) fn into_ticket(self) -> Arc<SharedTicket> {
+        self.0.ticket()
+    }
+}
+
+impl Clone for Lender {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.0.add(LENDER);
+        Self(self.0.clone())
     }
 }
 
@@ -157,7 +185,10 @@ impl Drop for Marker {
 impl Drop for Lender {
     #[inline]
     fn drop(&mut self) {
-        self.0.add(-LENDER);
+        // Usually it is the last, and there is nobody to tell.
+        if Arc::strong_count(&self.0) > 1 {
+            self.0.add(-LENDER);
+        }
     }
 }
 

@@ -48,15 +48,32 @@ pub(crate) fn find<T>(found: &mut Vec<Nested>, poll: impl FnOnce() -> T) -> T {
     poll()
 }
 
-/// Sets `chose` if `work` gives a stream an ending of its own. That is all there is to go by when
-/// the stream is closed before its first poll.
+/// Hands streams that were found earlier to whoever is searching now.
+pub(crate) fn pass_on(found: impl IntoIterator<Item = Nested>) {
+    for nested in found.into_iter().filter(|_| SEARCH.get() != Search::Off) {
+        FOUND.with_borrow_mut(|found| found.push(nested));
+        SEARCH.set(Search::Found);
+    }
+}
+
+/// Sets `chose` if a stream is given an ending of its own before the guard is dropped. That is all
+/// there is to go by when the stream is closed before its first poll.
 #[inline]
-pub(crate) fn detect_chosen_ending<T>(chose: &mut bool, work: impl FnOnce() -> T) -> T {
-    let earlier = CHOSE_ENDING.replace(false);
-    let result = work();
-    *chose |= CHOSE_ENDING.get();
-    CHOSE_ENDING.set(earlier || *chose);
-    result
+pub(crate) fn watch_for_ending(chose: &mut bool) -> impl Drop {
+    struct Guard<'a> {
+        chose: &'a mut bool,
+        earlier: bool,
+    }
+
+    impl Drop for Guard<'_> {
+        #[inline]
+        fn drop(&mut self) {
+            *self.chose |= CHOSE_ENDING.get();
+            CHOSE_ENDING.set(self.earlier || *self.chose);
+        }
+    }
+
+    Guard { chose, earlier: CHOSE_ENDING.replace(false) }
 }
 
 pub(super) fn note_chosen_ending() {
@@ -137,9 +154,7 @@ impl Hold {
             closing: ticket.listen(),
         };
         *self = Self::Shared(Some(Box::new(view())));
-        let outer = view();
-        FOUND.with_borrow_mut(|found| found.push(outer));
-        SEARCH.set(Search::Found);
+        pass_on([view()]);
     }
 
     /// The caller must have just seen the ticket open.

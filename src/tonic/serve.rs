@@ -1,5 +1,6 @@
 //! tonic's server on the timeline.
 
+use std::any::Any;
 use std::convert::Infallible;
 
 use bytes::Bytes;
@@ -66,21 +67,29 @@ where
         may_shake_hands: may_shake_hands(&listener),
     };
     let incoming = listener::retrying(listener.into_incoming()).map(move |io| accepted.wrap(io));
-    let router = routes.into_axum_router();
+    let router = routes.prepare().into_axum_router();
     let run = move |Generation { incoming, signal, activity }| {
-        let layer = layer.clone();
-        let around = layer_fn(move |route| ServerService {
-            inner: route,
-            layer: layer.clone(),
-            activity: activity.clone(),
-        });
-        let routes = Routes::from(router.clone().layer(around)).prepare();
         let incoming = incoming.map(Ok::<_, Infallible>);
-        server.clone().serve_with_incoming_shutdown(routes, incoming, signal).map(|result| {
+        // The server's layers take nothing but `Routes`, so ours must go inside each route. That
+        // costs five allocations a call, which a server with no layers is spared.
+        let running = if let Some(bare) = (&server as &dyn Any).downcast_ref::<Server>() {
+            let service = ServerService { inner: router.clone(), activity };
+            bare.clone().serve_with_incoming_shutdown(service, incoming, signal).boxed()
+        } else {
+            let around = layer_fn(move |inner| ServerService { inner, activity: activity.clone() });
+            let routes = Routes::from(router.clone().layer(around)).prepare();
+            server.clone().serve_with_incoming_shutdown(routes, incoming, signal).boxed()
+        };
+        running.map(|result| {
             let _ = result.inspect_err(|error| tracing::error!(%error, "tonic's server failed"));
         })
     };
-    Serve::new(connections.clone(), incoming, accepting, generations::serve(connections, run))
+    Serve::new(
+        connections.clone(),
+        incoming,
+        accepting,
+        generations::serve(connections, layer, run),
+    )
 }
 
 fn may_shake_hands<L: Listener<Kind>, Kind>(_: &L) -> bool {

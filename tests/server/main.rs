@@ -26,6 +26,7 @@ mod calls;
 mod keep_alive;
 mod last_bytes;
 mod listening;
+mod replies;
 mod services;
 mod sockets;
 mod websocket;

@@ -9,7 +9,7 @@ use super::{BodyEnding, End, Format, Intent, RequestInfo, Scanner, headers};
 use crate::http::details;
 use crate::{Reason, ShutdownInProgress};
 
-const NAME: &str = "application/grpc";
+pub(super) const NAME: &str = "application/grpc";
 
 const HEALTH: &str = "/grpc.health.v1.Health/";
 pub(super) const HEALTH_WATCH: &str = "/grpc.health.v1.Health/Watch";
@@ -29,9 +29,7 @@ pub(super) struct Grpc;
 
 impl Format for Grpc {
     fn is_named(&self, media_type: &[u8]) -> bool {
-        // Nearly every call has it exactly so.
-        media_type == NAME.as_bytes()
-            || headers::up_to(b'+', media_type).eq_ignore_ascii_case(NAME.as_bytes())
+        headers::up_to(b'+', media_type).eq_ignore_ascii_case(NAME.as_bytes())
     }
 
     fn streams(&self, response: &HeaderMap, _: &RequestInfo) -> bool {
@@ -47,8 +45,13 @@ impl Format for Grpc {
         true
     }
 
+    #[cfg(any(feature = "hyper", feature = "tonic"))]
+    fn is_one_reply(&self, chunk: &[u8]) -> bool {
+        after_message(chunk).is_some_and(<[u8]>::is_empty)
+    }
+
     fn recognise(&self, request: &Parts) -> Option<Intent> {
-        let is_call = super::of_call(&request.headers).is_some();
+        let is_call = request.headers.get(CONTENT_TYPE).and_then(super::of_call).is_some();
         (is_call && request.uri.path().starts_with(HEALTH)).then_some(Intent::Probe)
     }
 
@@ -89,6 +92,15 @@ pub(super) fn trailers_only(error: &ShutdownInProgress, content_type: &'static s
     headers
 }
 
+/// What follows the message that `bytes` begin with, if all of it is there.
+#[inline]
+fn after_message(bytes: &[u8]) -> Option<&[u8]> {
+    let ([0 | 1, length @ ..], rest) = bytes.split_first_chunk::<{ PREFIX as usize }>()? else {
+        return None;
+    };
+    rest.get(u32::from_be_bytes(*length) as usize..)
+}
+
 #[derive(Default)]
 pub(super) struct MessageScanner {
     /// Zero between messages.
@@ -109,9 +121,7 @@ impl MessageScanner {
         let (mut at, mut boundary) = (0, None);
         // Most chunks are whole messages, whose prefixes need not be read a byte at a time.
         while self.is_between_records()
-            && let Some(([0 | 1, length @ ..], rest)) =
-                chunk[at..].split_first_chunk::<{ PREFIX as usize }>()
-            && let Some(after) = rest.get(u32::from_be_bytes(*length) as usize..)
+            && let Some(after) = after_message(&chunk[at..])
         {
             self.messages_begun = self.messages_begun.saturating_add(1);
             at = chunk.len() - after.len();

@@ -23,7 +23,6 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 pub use self::ending::BodyEnding;
 pub(crate) use self::ending::End;
 use self::headers::media_type;
-#[cfg(any(feature = "hyper", feature = "tonic"))]
 pub(crate) use self::headers::without_parameters;
 pub(crate) use self::websocket::is_upgrade as is_upgrade_to_stream;
 use super::details;
@@ -47,6 +46,12 @@ pub(crate) trait Format: Sync {
     /// Whether a request in this format is a call: it has a reply or a stream in the same format,
     /// and its own body may be a stream too.
     fn has_calls(&self) -> bool {
+        false
+    }
+
+    /// Whether this chunk is exactly one record, and so may be all of a call's reply.
+    #[cfg(any(feature = "hyper", feature = "tonic"))]
+    fn is_one_reply(&self, _chunk: &[u8]) -> bool {
         false
     }
 
@@ -112,7 +117,8 @@ pub(crate) enum Intent {
 #[derive(Clone)]
 pub(crate) struct RequestInfo {
     is_get: bool,
-    /// Where the client said that it had got to.
+    /// Where the client said that it had got to. A copy, since the header itself would keep hyper's
+    /// whole read buffer alive.
     position: Option<Box<[u8]>>,
     /// The request's own format, if it is a call.
     pub(crate) call: Option<&'static dyn Format>,
@@ -127,10 +133,20 @@ impl RequestInfo {
 
     #[inline]
     pub(crate) fn of<B>(request: &Request<B>) -> Self {
-        let call = of_call(request.headers());
+        // One pass over a few names costs less than hashing two.
+        let (mut content_type, mut position) = (None, None);
+        for (name, value) in request.headers() {
+            if name == CONTENT_TYPE {
+                content_type.get_or_insert(value);
+            } else if name == sse::LAST_EVENT_ID {
+                position.get_or_insert(value);
+            }
+        }
+        let call = content_type.and_then(of_call);
+        let position = position.filter(|id| call.is_none() && !id.is_empty());
         Self {
             is_get: request.method() == Method::GET,
-            position: call.is_none().then(|| sse::last_event_id(request.headers())).flatten(),
+            position: position.map(|id| id.as_bytes().into()),
             call,
             watches_health: call.is_some() && request.uri().path() == grpc::HEALTH_WATCH,
         }
@@ -146,10 +162,14 @@ pub(crate) fn of_content(headers: &HeaderMap) -> &'static dyn Format {
     media_type(headers).and_then(named).unwrap_or(&chunks::Chunks)
 }
 
-/// The format of a request, if it is a call.
+/// The format of a request with this content type, if it is a call.
 #[inline]
-fn of_call(request: &HeaderMap) -> Option<&'static dyn Format> {
-    named(media_type(request)?).filter(|format| format.has_calls())
+fn of_call(content_type: &HeaderValue) -> Option<&'static dyn Format> {
+    // Nearly every call has it exactly so.
+    if content_type.as_bytes() == grpc::NAME.as_bytes() {
+        return Some(&grpc::Grpc);
+    }
+    named(without_parameters(content_type)).filter(|format| format.has_calls())
 }
 
 pub(crate) fn intent(request: &Parts) -> Option<Intent> {

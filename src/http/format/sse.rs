@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use http::request::Parts;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderName, Method};
 use memchr::memmem::Finder;
 use serde_json::json;
 
@@ -17,6 +17,8 @@ use crate::ShutdownInProgress;
 use crate::http::details;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+pub(super) static LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
 pub(super) struct EventStream;
 
@@ -48,14 +50,6 @@ impl Format for EventStream {
     fn refuses_by_ending(&self, request: &RequestInfo) -> bool {
         request.is_get
     }
-}
-
-/// A copy, since the header itself would keep hyper's whole read buffer alive.
-#[inline]
-pub(super) fn last_event_id(request: &HeaderMap) -> Option<Box<[u8]>> {
-    // Comparing a few names costs less than hashing this one.
-    let name = request.keys().find(|name| name.as_str() == "last-event-id")?;
-    request.get(name).filter(|id| !id.is_empty()).map(|id| id.as_bytes().into())
 }
 
 /// Clients that POST expect only their own API's events, and take a clean end for a whole answer.

@@ -3,8 +3,9 @@
 //! It is not in the list of formats, because its bytes pass through the connection and not a body.
 #![cfg_attr(not(feature = "hyper"), allow(dead_code))]
 
+use http::StatusCode;
 use http::header::UPGRADE;
-use http::{Response, StatusCode};
+use http::response::Parts;
 
 use crate::ShutdownInProgress;
 
@@ -17,9 +18,9 @@ const SERVICE_RESTART: u16 = 1012;
 const LONGEST_HEADER: usize = 2 + 8 + 4;
 
 #[inline]
-pub(crate) fn is_upgrade<B>(response: &Response<B>) -> bool {
-    let protocol = || response.headers().get(UPGRADE).map(|name| name.as_bytes().trim_ascii());
-    response.status() == StatusCode::SWITCHING_PROTOCOLS
+pub(crate) fn is_upgrade(response: &Parts) -> bool {
+    let protocol = || response.headers.get(UPGRADE).map(|name| name.as_bytes().trim_ascii());
+    response.status == StatusCode::SWITCHING_PROTOCOLS
         && protocol().is_some_and(|name| name.eq_ignore_ascii_case(b"websocket"))
 }
 

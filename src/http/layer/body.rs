@@ -1,9 +1,9 @@
 //! The response body.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::{fmt, mem};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
@@ -14,7 +14,7 @@ use super::streaming::Streaming;
 use crate::{BoxError, ShutdownInProgress};
 
 /// On HTTP/1, a shorter chunk soon reaches the socket, and is not worth an allocation.
-const LONG_CHUNK: u32 = 16 * 1024;
+const LONG_CHUNK: u16 = 16 * 1024;
 
 /// The body of a response that has passed a [`ShutdownLayer`](super::ShutdownLayer).
 #[pin_project]
@@ -25,7 +25,7 @@ pub struct ShutdownBody<B> {
     mode: Mode,
     in_flight: Option<InFlight>,
     /// Chunks of this length or more keep the response in flight until they are written.
-    guards_from: Option<u32>,
+    guards_from: Option<u16>,
     is_refusal: bool,
 }
 
@@ -39,7 +39,7 @@ enum Mode {
 
 struct Frames(VecDeque<Frame<Bytes>>);
 
-pub(super) type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+pub(crate) type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 impl<B> ShutdownBody<B> {
     #[inline]
@@ -139,9 +139,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
             && let Poll::Ready(Some(Ok(frame))) = &mut polled
             && let Some(chunk) = frame.data_mut()
             // Chunks are written in order, so the last before a break vouches for all the rest.
-            && (chunk.len() >= shortest as usize || matches!(this.mode, Mode::Streaming(it) if it.will_break()))
+            && (chunk.len() >= usize::from(shortest) || matches!(this.mode, Mode::Streaming(it) if it.will_break()))
         {
-            *chunk = Bytes::from_owner(Unwritten(mem::take(chunk), in_flight.for_chunk()));
+            in_flight.until_written(chunk);
         }
 
         let has_ended = match (&*this.mode, &polled) {
@@ -171,15 +171,6 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
     #[inline]
     fn size_hint(&self) -> SizeHint {
         self.length()
-    }
-}
-
-/// A chunk that hyper has yet to write.
-struct Unwritten(Bytes, #[expect(dead_code, reason = "held for its drop")] InFlight);
-
-impl AsRef<[u8]> for Unwritten {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
     }
 }
 

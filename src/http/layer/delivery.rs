@@ -4,19 +4,21 @@
 //! count until the last of those is dropped. The tickets wake the [`Delivery`] when they are closed,
 //! which starts the flush timeout even if a client has stalled and nobody polls the body.
 
+use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Wake};
 
+use bytes::Bytes;
 use futures_util::task::AtomicWaker;
 use tokio::time::Instant;
 
 use super::tickets::Tickets;
 use crate::http::format::{BodyEnding, RequestInfo};
-use crate::registry::{Event, contain};
+use crate::registry::{Event, Listener};
 use crate::schedule::{driver, plan};
 use crate::scope::Scope;
-use crate::stream::SharedTicket;
+use crate::stream::loan::Lender;
 use crate::sync::Mutex;
 use crate::{Reason, ShutdownInProgress};
 
@@ -120,7 +122,7 @@ impl Delivery {
     }
 
     pub(super) fn tell_body_at(self: &Arc<Self>, due: Instant) {
-        self.run_at(due, &Arc::default(), |delivery| delivery.tell_body());
+        self.run_at(due, Arc::<Event>::default().listen(), Self::tell_body);
     }
 
     /// Whether the flush timeout has passed since the close.
@@ -151,10 +153,10 @@ impl Delivery {
         }
         let mut state = self.state.lock();
         if state.timer.is_none() && self.holders.load(Ordering::SeqCst) > 0 {
-            let stop = state.timer.insert(Arc::default()).clone();
+            let stop = state.timer.insert(Arc::default()).listen();
             drop(state);
             let due = plan::after(driver::now(), self.scope.policy().flush_timeout);
-            self.run_at(due, &stop, Self::give_up);
+            self.run_at(due, stop, Self::give_up);
         }
     }
 
@@ -164,18 +166,9 @@ impl Delivery {
         self.is_overdue.store(false, Ordering::SeqCst);
     }
 
-    fn run_at(self: &Arc<Self>, due: Instant, stop: &Arc<Event>, action: fn(&Self)) {
-        let (delivery, stop, mut stopped) = (Arc::downgrade(self), stop.clone(), stop.listen());
-        driver::drive(stop.listen(), move || {
-            let delivery = delivery.upgrade()?;
-            if futures_util::FutureExt::now_or_never(&mut stopped).is_some() {
-                return None;
-            }
-            (driver::now() < due).then_some(due).or_else(|| {
-                contain(|| action(&delivery));
-                None
-            })
-        });
+    fn run_at(self: &Arc<Self>, due: Instant, stop: Listener, action: fn(&Self)) {
+        let delivery = Arc::downgrade(self);
+        driver::once(due, stop, move || _ = delivery.upgrade().inspect(|it| action(it)));
     }
 
     fn give_up(&self) {
@@ -203,38 +196,55 @@ impl Wake for Delivery {
 
 /// Keeps a response counted, and so a drain waiting, because some of it is not written yet.
 pub(crate) enum InFlight {
-    Request(Arc<SharedTicket>),
+    Request(Lender),
     Stream(Holder),
 }
 
 pub(crate) struct Holder {
     pub(crate) delivery: Arc<Delivery>,
-    weight: u64,
+    is_chunk: bool,
+}
+
+impl Holder {
+    fn weight(&self) -> u64 {
+        if self.is_chunk { CHUNK } else { OTHER }
+    }
 }
 
 impl InFlight {
     pub(crate) fn stream(delivery: &Arc<Delivery>) -> Self {
-        Self::holder(delivery, OTHER)
+        Self::holder(delivery, false)
     }
 
-    fn holder(delivery: &Arc<Delivery>, weight: u64) -> Self {
-        delivery.holders.fetch_add(weight, Ordering::SeqCst);
-        Self::Stream(Holder { delivery: delivery.clone(), weight })
+    fn holder(delivery: &Arc<Delivery>, is_chunk: bool) -> Self {
+        let holder = Holder { delivery: delivery.clone(), is_chunk };
+        delivery.holders.fetch_add(holder.weight(), Ordering::SeqCst);
+        Self::Stream(holder)
     }
 
-    pub(super) fn for_chunk(&self) -> Self {
-        match self {
+    /// Keeps the response in flight until hyper has written this chunk, and so drops it.
+    pub(crate) fn until_written(&self, chunk: &mut Bytes) {
+        let in_flight = match self {
             Self::Request(permit) => Self::Request(permit.clone()),
-            Self::Stream(holder) => Self::holder(&holder.delivery, CHUNK),
-        }
+            Self::Stream(holder) => Self::holder(&holder.delivery, true),
+        };
+        *chunk = Bytes::from_owner(Unwritten(mem::take(chunk), in_flight));
+    }
+}
+
+struct Unwritten(Bytes, #[expect(dead_code, reason = "held for its drop")] InFlight);
+
+impl AsRef<[u8]> for Unwritten {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
     }
 }
 
 impl Drop for Holder {
     fn drop(&mut self) {
         let delivery = &self.delivery;
-        if delivery.holders.fetch_sub(self.weight, Ordering::SeqCst) == self.weight {
-            let state = std::mem::take(&mut *delivery.state.lock());
+        if delivery.holders.fetch_sub(self.weight(), Ordering::SeqCst) == self.weight() {
+            let state = mem::take(&mut *delivery.state.lock());
             state.timer.into_iter().for_each(Wake::wake);
         } else if delivery.awaits_chunks.load(Ordering::SeqCst) {
             delivery.body.wake();

@@ -1,12 +1,13 @@
 //! Admits requests and tracks their responses. What differs between formats is in `format`.
 //!
-//! A request goes through `service` and `admission`, and its response through `future` and
-//! `response` to a `body`. For a stream, `streaming` decides what is sent, `tickets` when it is
-//! closed, and `delivery` how long its last bytes may take.
+//! `service` and `future` put an `exchange` around the handler. It asks `admission` about a request,
+//! and `response` turns the answer into a `body`. For a stream, `streaming` decides what is sent,
+//! `tickets` when it is closed, and `delivery` how long its last bytes may take.
 
 mod admission;
 mod body;
 mod delivery;
+mod exchange;
 mod future;
 mod response;
 mod service;
@@ -24,9 +25,13 @@ use tower_layer::Layer;
 pub(crate) use self::admission::PROBES;
 use self::admission::StreamingMethods;
 pub use self::admission::Verdict;
+#[cfg(any(feature = "hyper", feature = "tonic"))]
+pub(crate) use self::body::Polled;
 pub use self::body::ShutdownBody;
 #[cfg(any(feature = "hyper", feature = "tonic"))]
 pub(crate) use self::delivery::{InFlight, Transport};
+#[cfg(any(feature = "hyper", feature = "tonic"))]
+pub(crate) use self::exchange::Exchange;
 pub use self::future::ResponseFuture;
 #[cfg(feature = "hyper")]
 pub(crate) use self::response::Handled;

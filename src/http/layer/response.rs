@@ -1,6 +1,7 @@
 //! Decides what kind of response a handler gave, and tracks or refuses it.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use tokio::task::unconstrained;
 
 use super::admission::Allowed;
 use super::delivery::{Delivery, InFlight};
+use super::exchange::{Exchange, POLLED_AGAIN};
 use super::streaming::Streaming;
 use super::tickets::{Own, Tickets};
 use super::{ShutdownBody, ShutdownLayer};
@@ -22,23 +24,12 @@ use crate::http::format::{self, Format, RequestInfo, Scanner};
 use crate::registry::{Outcome, contain};
 use crate::scope::{Kind, Scope, Ticket};
 use crate::stream::SharedTicket;
+use crate::stream::loan::Lender;
 use crate::sync::Mutex;
 use crate::{Reason, Stage};
 
 /// A reply that is ready comes in a chunk or two. This only bounds a body of endless empty ones.
 const MOST_FRAMES_IN_A_REPLY: usize = 4096;
-
-/// One request, on its way through a layer.
-pub(super) struct Exchange {
-    pub(super) layer: ShutdownLayer,
-    pub(super) request: RequestInfo,
-    /// Kept only for a call, and for a request that may be refused.
-    pub(super) path: Option<PathAndQuery>,
-    pub(super) allowed: Allowed,
-    pub(super) is_outermost: bool,
-    pub(super) is_http1: bool,
-    pub(super) handler_chose_ending: bool,
-}
 
 /// In a response's extensions, says that it has been tracked or refused further in.
 #[derive(Clone, Default)]
@@ -57,100 +48,134 @@ impl Handled {
     }
 }
 
-type Tracked<B> = Response<ShutdownBody<B>>;
-
 impl Exchange {
+    /// Tracks the handler's response, or puts a refusal in its place.
     #[inline]
-    pub(super) fn respond<B: Body>(
-        self,
-        response: Response<B>,
-        permit: Arc<SharedTicket>,
-    ) -> Tracked<B> {
+    pub(crate) fn respond<B: Body>(
+        &mut self,
+        layer: &ShutdownLayer,
+        head: &mut Parts,
+        body: B,
+    ) -> ShutdownBody<B> {
         // A response of known length ends by itself, and one that failed has no stream to end.
-        let may_stream =
-            response.body().size_hint().exact().is_none() && response.status() == StatusCode::OK;
-        let declared = &self.layer.0.declared;
+        let may_stream = body.size_hint().exact().is_none() && head.status == StatusCode::OK;
         let format = may_stream
-            .then(|| format::of_response(response.headers(), &self.request, declared))
+            .then(|| format::of_response(&head.headers, &self.request, &layer.0.declared))
             .flatten();
+        let permit = self.permit.take().expect(POLLED_AGAIN);
         let is_refused_by_ending = self.allowed != Allowed::Everything
             && format.is_some_and(|format| format.refuses_by_ending(&self.request));
 
-        if self.allowed == Allowed::HeadOnly && !is_refused_by_ending {
-            permit.retire();
-            self.refuse(Some(response.headers()))
-        } else if let Some(handled) = response.extensions().get::<Handled>().cloned() {
-            permit.retire();
-            self.pass_on(response, &handled)
+        let mut body = if self.allowed == Allowed::HeadOnly && !is_refused_by_ending {
+            permit.into_ticket().retire();
+            self.refuse(layer, head)
+        } else if let Some(handled) = head.extensions.get::<Handled>() {
+            permit.into_ticket().retire();
+            self.pass_on(layer, body, handled)
         } else if let Some(format) = format {
-            self.track_stream(response, format, permit, is_refused_by_ending)
-        } else if format::is_upgrade_to_stream(&response) {
-            self.track_upgrade(response, permit)
+            self.track_stream(layer, head, body, format, permit, is_refused_by_ending)
+        } else if format::is_upgrade_to_stream(head) {
+            self.track_upgrade(layer, head, body, permit.into_ticket())
         } else {
-            self.finish(response.map(|body| ShutdownBody::new(body, InFlight::Request(permit))))
-        }
+            ShutdownBody::new(body, InFlight::Request(permit))
+        };
+        self.finish(layer, head, &mut body);
+        body
     }
 
-    /// A refusal in place of the response. `replaced` are the handler's headers, if it has run.
+    /// The response to a request whose handler was not called.
     #[cold]
-    pub(super) fn refuse<B: Body>(self, replaced: Option<&HeaderMap>) -> Tracked<B> {
-        let scope = self.layer.scope();
-        let (mut head, text) =
+    pub(crate) fn refusal<B: Body>(&self, layer: &ShutdownLayer) -> Response<ShutdownBody<B>> {
+        let (mut head, ()) = Response::default().into_parts();
+        let mut body = self.refuse(layer, &mut head);
+        self.finish(layer, &mut head, &mut body);
+        Response::from_parts(head, body)
+    }
+
+    /// Whether [`Self::respond`] would leave this response as it is, provided that it is no stream.
+    /// Then [`Self::in_flight`] does all that is needed.
+    #[cfg(any(feature = "hyper", feature = "tonic"))]
+    #[inline]
+    pub(crate) fn is_usual<B>(&self, layer: &ShutdownLayer, response: &Response<B>) -> bool {
+        self.allowed == Allowed::Everything
+            && self.is_outermost
+            && !self.request.watches_health
+            && response.status() != StatusCode::SWITCHING_PROTOCOLS
+            && response.extensions().get::<Handled>().is_none()
+            && layer.scope().stage() == Stage::Running
+    }
+
+    #[cfg(any(feature = "hyper", feature = "tonic"))]
+    #[inline]
+    pub(crate) fn in_flight(&mut self) -> InFlight {
+        InFlight::Request(self.permit.take().expect(POLLED_AGAIN))
+    }
+
+    /// Replaces the handler's response.
+    #[cold]
+    fn refuse<B>(&self, layer: &ShutdownLayer, head: &mut Parts) -> ShutdownBody<B> {
+        let scope = layer.scope();
+        let (refusal, text) =
             format::refusal(&self.request, &scope.refuse(), scope.stage()).into_parts();
         // Without these, a browser would hide the refusal from the page.
-        for (name, value) in replaced.into_iter().flatten() {
+        for (name, value) in &mem::replace(head, refusal).headers {
             if name == VARY || name.as_str().starts_with("access-control-") {
                 head.headers.append(name, value.clone());
             }
         }
-        self.log_refusal();
+        self.log_refusal(layer);
         head.extensions.insert(Handled { is_refusal: true, ..Handled::default() });
         let text = Some(text).filter(|text| !text.is_empty()).map(Frame::data);
-        let body = ShutdownBody::buffered(text.into_iter().collect(), None).refusal_if(true);
-        self.finish(Response::from_parts(head, body))
+        ShutdownBody::buffered(text.into_iter().collect(), None).refusal_if(true)
     }
 
-    fn log_refusal(&self) {
-        log_refusal(self.layer.scope(), self.path.as_ref().map(PathAndQuery::path));
+    fn log_refusal(&self, layer: &ShutdownLayer) {
+        log_refusal(layer.scope(), self.path.as_ref().map(PathAndQuery::path));
     }
 
-    fn pass_on<B: Body>(self, response: Response<B>, handled: &Handled) -> Tracked<B> {
+    #[inline(never)]
+    fn pass_on<B>(&self, layer: &ShutdownLayer, body: B, handled: &Handled) -> ShutdownBody<B> {
         let in_flight = handled.delivery.as_ref().map(|delivery| {
-            delivery.fill_in(&self.request, self.layer.0.ending.as_ref());
+            delivery.fill_in(&self.request, layer.0.ending.as_ref());
             InFlight::stream(delivery)
         });
-        let body = |body| ShutdownBody::new(body, in_flight).refusal_if(handled.is_refusal);
-        self.finish(response.map(body))
+        ShutdownBody::new(body, in_flight).refusal_if(handled.is_refusal)
     }
 
-    fn track_upgrade<B: Body>(
-        self,
-        mut response: Response<B>,
+    #[cold]
+    fn track_upgrade<B>(
+        &self,
+        layer: &ShutdownLayer,
+        head: &mut Parts,
+        body: B,
         permit: Arc<SharedTicket>,
-    ) -> Tracked<B> {
-        let ticket = (!permit.is_closed()).then(|| permit.child(Kind::Stream, self.layer.0.site));
+    ) -> ShutdownBody<B> {
+        let ticket = (!permit.is_closed()).then(|| permit.child(Kind::Stream, layer.0.site));
         permit.retire();
-        let Some(Ok(mut ticket)) = ticket else { return self.refuse(Some(response.headers())) };
+        let Some(Ok(mut ticket)) = ticket else { return self.refuse(layer, head) };
         ticket.set_outcome(Outcome::Finished);
         let upgrade = Some(Arc::new(Mutex::new(Some(ticket))));
-        response.extensions_mut().insert(Handled { upgrade, ..Handled::default() });
-        self.finish(response.map(|body| ShutdownBody::new(body, None)))
+        head.extensions.insert(Handled { upgrade, ..Handled::default() });
+        ShutdownBody::new(body, None)
     }
 
+    #[inline(never)]
     fn track_stream<B: Body>(
-        mut self,
-        response: Response<B>,
+        &mut self,
+        layer: &ShutdownLayer,
+        head: &mut Parts,
+        source: B,
         format: &dyn Format,
-        permit: Arc<SharedTicket>,
+        permit: Lender,
         is_refused: bool,
-    ) -> Tracked<B> {
-        let (mut head, source) = response.into_parts();
-        let (settings, scope) = (&self.layer.0, self.layer.scope());
+    ) -> ShutdownBody<B> {
+        let (settings, scope) = (&layer.0, layer.scope());
         let can_end_at_once =
             format.refuses_by_ending(&self.request) || self.request.watches_health;
-        if permit.is_closed() && !can_end_at_once {
-            return self.reply_or_refuse(head, source, format, permit);
+        if !can_end_at_once && permit.is_closed() {
+            return self.reply_or_refuse(layer, head, source, format, permit);
         }
+        let permit = permit.into_ticket();
 
         // A handler that has chosen an ending has counted the refusal of its own stream.
         let refusal = is_refused.then(|| match self.handler_chose_ending {
@@ -159,7 +184,7 @@ impl Exchange {
         });
         let source = (!is_refused || self.handler_chose_ending).then_some(source);
         let own = if is_refused {
-            self.log_refusal();
+            self.log_refusal(layer);
             permit.retire();
             Own::None
         } else if self.request.watches_health {
@@ -180,39 +205,37 @@ impl Exchange {
             head.extensions.insert(Handled { delivery, is_refusal: is_refused, upgrade: None });
         }
         let streaming = Streaming::new(scanner, delivery, tickets, stages);
-        let body = ShutdownBody::streaming(source, streaming, refusal);
-        self.finish(Response::from_parts(head, body))
+        ShutdownBody::streaming(source, streaming, refusal)
     }
 
     /// Once closing has begun, a stream is refused in place of its head, which clients retry. Only
     /// a call's single reply still goes out.
     #[cold]
     fn reply_or_refuse<B: Body>(
-        self,
-        head: Parts,
+        &self,
+        layer: &ShutdownLayer,
+        head: &mut Parts,
         source: B,
         format: &dyn Format,
-        permit: Arc<SharedTicket>,
-    ) -> Tracked<B> {
+        permit: Lender,
+    ) -> ShutdownBody<B> {
         let scanner = format::scanner(format, &head.headers);
         let Some(frames) = read_reply(source, scanner, &self.request) else {
-            permit.retire();
-            return self.refuse(Some(&head.headers));
+            permit.into_ticket().retire();
+            return self.refuse(layer, head);
         };
-        let body = ShutdownBody::buffered(frames, Some(InFlight::Request(permit)));
-        self.finish(Response::from_parts(head, body))
+        ShutdownBody::buffered(frames, Some(InFlight::Request(permit)))
     }
 
     /// What only the outermost layer does, since only it sees the response as it will be sent.
     #[inline]
-    fn finish<B: Body>(&self, mut response: Tracked<B>) -> Tracked<B> {
+    fn finish<B: Body>(&self, layer: &ShutdownLayer, head: &mut Parts, body: &mut ShutdownBody<B>) {
         if self.is_outermost {
-            response.body_mut().guard_chunks(self.is_http1);
-            if self.is_http1 && self.layer.scope().stage() != Stage::Running {
-                end_keep_alive(&mut response);
+            body.guard_chunks(self.is_http1);
+            if self.is_http1 && layer.scope().stage() != Stage::Running {
+                end_keep_alive(head, body.has_length());
             }
         }
-        response
     }
 }
 
@@ -224,11 +247,10 @@ pub(crate) fn log_refusal(scope: &Scope, path: Option<&str>) {
 /// Only with a known length: Node's fetch takes a chunked body that says `Connection: close` for
 /// complete however it ends.
 #[cold]
-fn end_keep_alive<B: Body>(response: &mut Tracked<B>) {
-    let has_length =
-        response.body().has_length() || response.headers().contains_key(CONTENT_LENGTH);
-    if has_length && response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+fn end_keep_alive(head: &mut Parts, body_has_length: bool) {
+    let has_length = body_has_length || head.headers.contains_key(CONTENT_LENGTH);
+    if has_length && head.status != StatusCode::SWITCHING_PROTOCOLS {
+        head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
     }
 }
 
@@ -267,7 +289,7 @@ pub(crate) fn track_by_hand<B>(
     scope: &Scope,
     admission: Result<Ticket, crate::ShutdownInProgress>,
     site: crate::registry::Site,
-) -> Tracked<B> {
+) -> Response<ShutdownBody<B>> {
     let (mut head, source) = response.into_parts();
     let (own, source, refusal) = match admission {
         Ok(ticket) => (Own::Stream(ticket), Some(source), None),

@@ -1,18 +1,14 @@
-//! Gives a request its permit, and passes it to its handler unless it is refused.
+//! The layer's tower service.
 
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::{Request, Response, Version};
+use http::{Request, Response};
 use http_body::Body;
 use tower_service::Service;
 
-use super::admission::Allowed;
-use super::response::Exchange;
+use super::exchange::Exchange;
 use super::{ResponseFuture, ShutdownBody, ShutdownLayer};
-use crate::http::format::RequestInfo;
-use crate::scope::{Entrance, Kind};
-use crate::stream::{SharedTicket, loan, nested};
 
 /// A service behind a [`ShutdownLayer`].
 #[derive(Clone, Debug)]
@@ -52,49 +48,9 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<In>) -> Self::Future {
-        let info = RequestInfo::of(&request);
-        self.layer.admit(request, info, |request| self.inner.call(request))
-    }
-}
-
-impl ShutdownLayer {
-    #[inline]
-    pub(crate) fn admit<In, F>(
-        &self,
-        mut request: Request<In>,
-        info: RequestInfo,
-        handler: impl FnOnce(Request<In>) -> F,
-    ) -> ResponseFuture<F> {
-        let (scope, site) = (self.scope(), self.0.site);
-        let mut ticket = scope.try_admit(Entrance::Front, Kind::Permit, site);
-        let needs_path = ticket.is_none() || info.call.is_some();
-        let path = needs_path.then(|| request.uri().path_and_query().cloned()).flatten();
-        let mut allowed = Allowed::Everything;
-        if ticket.is_none() {
-            let (head, body) = request.into_parts();
-            allowed = self.allowed(&head, &info);
-            request = Request::from_parts(head, body);
-            ticket = (allowed != Allowed::Nothing).then(|| scope.admit_late(Kind::Permit, site));
-        }
-
-        let mut exchange = Exchange {
-            layer: self.clone(),
-            request: info,
-            path,
-            allowed,
-            is_outermost: true,
-            is_http1: request.version() <= Version::HTTP_11,
-            handler_chose_ending: false,
-        };
-        let Some(permit) = ticket.map(SharedTicket::new) else {
-            return ResponseFuture::refused(exchange);
-        };
-        let (lender, lent, marker) = loan::lend(permit.clone(), site);
-        exchange.is_outermost = request.extensions_mut().insert(lent).is_none();
-        request.extensions_mut().insert(marker);
-        let chose_ending = &mut exchange.handler_chose_ending;
-        let handler = nested::detect_chosen_ending(chose_ending, || handler(request));
-        ResponseFuture::new(handler, permit, lender, exchange)
+    fn call(&mut self, mut request: Request<In>) -> Self::Future {
+        let mut exchange = Exchange::new(&self.layer, &mut request);
+        let handler = exchange.call_handler(|| self.inner.call(request));
+        ResponseFuture::new(handler, exchange, self.layer.clone())
     }
 }

@@ -6,6 +6,7 @@ use std::task::{Context, Waker};
 
 use super::Connections;
 use crate::Stage;
+use crate::http::ShutdownLayer;
 use crate::registry::Listener;
 use crate::scope::Scope;
 
@@ -28,6 +29,7 @@ impl Flag {
 /// Under tonic, one stands for all the connections of a generation.
 pub(crate) struct Activity {
     pub(super) connections: Connections,
+    pub(super) layer: ShutdownLayer,
     task: OnceLock<Waker>,
     has_served: Flag,
     has_refused: Flag,
@@ -37,9 +39,10 @@ pub(crate) struct Activity {
 }
 
 impl Activity {
-    pub(super) fn new(connections: Connections) -> Self {
+    pub(super) fn new(connections: Connections, layer: ShutdownLayer) -> Self {
         Self {
             connections,
+            layer,
             task: OnceLock::new(),
             has_served: Flag::default(),
             has_refused: Flag::default(),

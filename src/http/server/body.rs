@@ -5,27 +5,26 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::HeaderValue;
 use http::header::CONTENT_TYPE;
-use http::response::Parts;
-use http_body::{Body, Frame, SizeHint};
+use http::{HeaderValue, Response};
+use http_body::{Body, SizeHint};
 use pin_project::{pin_project, pinned_drop};
 
 use super::activity::Activity;
 #[cfg(feature = "hyper")]
 use super::hyper::Http1Response;
-use super::service::{RequestEnd, Served};
+use super::read_ahead::HandlerBody;
+use super::request_body::RequestEnd;
+use super::service::Served;
 use crate::http::ShutdownBody;
-use crate::http::layer::{InFlight, Transport};
-use crate::sync::Mutex;
+use crate::http::layer::{Exchange, InFlight, Polled, Transport};
+use crate::sync::BriefMutex;
 use crate::{BoxError, ShutdownInProgress, Stage};
-
-type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 #[pin_project(PinnedDrop)]
 pub(crate) struct ResponseBody<B> {
     #[pin]
-    source: Source<B>,
+    source: Source<HandlerBody<B>>,
     activity: Arc<Activity>,
     /// The content type of an unfinished response that may be a stream nobody has declared.
     undeclared: Option<Box<HeaderValue>>,
@@ -35,6 +34,8 @@ pub(crate) struct ResponseBody<B> {
 
 #[pin_project(project = Projected)]
 enum Source<B> {
+    /// Known to be no stream. If the connection does not keep it in flight, its chunks do.
+    Whole(#[pin] B, Option<InFlight>),
     Inline(#[pin] ShutdownBody<B>),
     /// A stream that shares its connection. If its client stalls, it is dropped where it lies, and
     /// its neighbours carry on.
@@ -45,7 +46,7 @@ struct StreamTransport<B> {
     activity: Arc<Activity>,
     request: Option<Arc<RequestEnd>>,
     /// Absent if the stream has the connection to itself.
-    revocable: Option<Mutex<Cell<B>>>,
+    revocable: Option<BriefMutex<Cell<B>>>,
 }
 
 /// The body is taken out for each poll, so that no foreign code runs under the lock.
@@ -54,11 +55,30 @@ struct Cell<B> {
     is_revoked: bool,
 }
 
-impl<B: Body + Send + 'static> ResponseBody<B> {
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> ResponseBody<B> {
     #[inline]
     #[cfg_attr(not(feature = "hyper"), expect(unused_mut, unused_variables))]
-    pub(super) fn new(head: &Parts, mut body: ShutdownBody<B>, served: Served) -> Self {
+    pub(super) fn whole(body: HandlerBody<B>, exchange: &mut Exchange, served: Served) -> Self {
+        let (Served { activity, version, .. }, mut in_flight) =
+            (served, Some(exchange.in_flight()));
+        activity.note_response(false);
+        Self {
+            #[cfg(feature = "hyper")]
+            http1: activity.carrying(version).map(|_| Http1Response::new(in_flight.take())),
+            source: Source::Whole(body, in_flight),
+            activity,
+            undeclared: None,
+        }
+    }
+
+    #[cfg_attr(not(feature = "hyper"), expect(unused_mut, unused_variables))]
+    pub(super) fn layered(
+        response: Response<ShutdownBody<HandlerBody<B>>>,
+        served: Served,
+    ) -> Response<Self> {
+        let (head, mut body) = response.into_parts();
         let Served { activity, version, end: request } = served;
+        activity.note_response(body.is_refusal());
         let delivery = match body.in_flight() {
             Some(InFlight::Stream(holder)) => Some(holder.delivery.clone()),
             _ => None,
@@ -67,8 +87,9 @@ impl<B: Body + Send + 'static> ResponseBody<B> {
         let undeclared = may_be_stream.then(|| head.headers.get(CONTENT_TYPE)).flatten();
 
         #[cfg(feature = "hyper")]
-        let http1 = (activity.http1.as_ref().filter(|_| version <= http::Version::HTTP_11))
-            .map(|connection| connection.respond(head, &mut body, version));
+        let http1 = activity
+            .carrying(version)
+            .map(|connection| connection.respond(&head, &mut body, version));
         #[cfg(feature = "hyper")]
         let has_own_connection = http1.is_some();
         #[cfg(not(feature = "hyper"))]
@@ -88,17 +109,18 @@ impl<B: Body + Send + 'static> ResponseBody<B> {
                     Source::Inline(body)
                 } else {
                     let cell = Cell { body: Some(Box::pin(body)), is_revoked: false };
-                    Source::Revocable(attach(Some(Mutex::new(cell))))
+                    Source::Revocable(attach(Some(BriefMutex::new(cell))))
                 }
             }
         };
-        Self {
+        let body = Self {
             source,
             activity,
             undeclared: undeclared.cloned().map(Box::new),
             #[cfg(feature = "hyper")]
             http1,
-        }
+        };
+        Response::from_parts(head, body)
     }
 }
 
@@ -123,7 +145,7 @@ impl<B: Send> Transport for StreamTransport<B> {
 
 impl<B> StreamTransport<B> {
     fn revoke(&self) {
-        let Some(mut cell) = self.revocable.as_ref().map(Mutex::lock) else { return };
+        let Some(mut cell) = self.revocable.as_ref().map(BriefMutex::lock) else { return };
         cell.is_revoked = true;
         let _dropped_after_the_lock = cell.body.take();
         drop(cell);
@@ -161,6 +183,13 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
             return response.poll_failure(this.activity);
         }
         let polled = match this.source.project() {
+            Projected::Whole(body, in_flight) => {
+                let mut polled = body.poll_frame(cx);
+                if let (Some(in_flight), Poll::Ready(Some(Ok(frame)))) = (in_flight, &mut polled) {
+                    frame.data_mut().into_iter().for_each(|chunk| in_flight.until_written(chunk));
+                }
+                polled
+            }
             Projected::Inline(body) => body.poll_frame(cx),
             Projected::Revocable(body) => body.poll_frame(cx),
         };
@@ -184,12 +213,17 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         if self.http1.as_ref().is_some_and(Http1Response::is_failing) {
             return false;
         }
-        matches!(&self.source, Source::Inline(body) if body.is_end_stream())
+        match &self.source {
+            Source::Whole(body, _) => body.is_end_stream(),
+            Source::Inline(body) => body.is_end_stream(),
+            Source::Revocable(_) => false,
+        }
     }
 
     #[inline]
     fn size_hint(&self) -> SizeHint {
         match &self.source {
+            Source::Whole(body, _) => body.size_hint(),
             Source::Inline(body) => body.size_hint(),
             Source::Revocable(_) => SizeHint::default(),
         }

@@ -19,6 +19,7 @@ use super::activity::{Activity, Watcher};
 pub(crate) use super::timeline::Accepting;
 use super::{Connection, Connections};
 use crate::Stage;
+use crate::http::ShutdownLayer;
 
 /// The signal drops a TLS handshake that is under way, so a new connection gets this long first.
 const FIRST_REQUEST: Duration = Duration::from_millis(100);
@@ -34,6 +35,7 @@ pub(crate) struct Generation<T> {
 /// Returns a function that serves a connection. `run` runs the framework's server, in one task.
 pub(crate) fn serve<T, F>(
     connections: Connections,
+    layer: ShutdownLayer,
     mut run: impl FnMut(Generation<T>) -> F,
 ) -> impl FnMut(Connection<T>)
 where
@@ -55,16 +57,16 @@ where
             shared = Some(feed.clone());
         }
         let _ = feed.send(connection);
-        tokio::spawn(run(generation(&connections, fed)));
+        tokio::spawn(run(generation(Activity::new(connections.clone(), layer.clone()), fed)));
     }
 }
 
 /// It is over when it owes its connections a GOAWAY, or when nothing can feed it any more.
 fn generation<T: Send + 'static>(
-    connections: &Connections,
+    activity: Activity,
     mut fed: mpsc::UnboundedReceiver<Connection<T>>,
 ) -> Generation<T> {
-    let activity = Arc::new(Activity::new(connections.clone()));
+    let activity = Arc::new(activity);
     let mut watcher = Watcher::new(activity.clone());
     let (retire, retired) = oneshot::channel();
     let (mut retire, mut last_fed) = (Some(retire), Instant::now());

@@ -2,7 +2,8 @@
 //!
 //! `timeline` accepts and then flushes, for every server. `hyper` drives each connection itself.
 //! tonic keeps its settings private and must run its own, so `generations` steers it from outside.
-//! Both put `service` around the layer, which ties each response to its connection's `activity`.
+//! Both call `service`, which passes a request through the layer and ties its `request_body` and its
+//! response's `body` to the connection's `activity`. `read_ahead` spares a unary call a stream's state.
 
 mod connections;
 mod io;
@@ -17,6 +18,10 @@ pub(crate) mod generations;
 pub(crate) mod hyper;
 #[cfg(any(feature = "hyper", feature = "tonic"))]
 pub(crate) mod listener;
+#[cfg(any(feature = "hyper", feature = "tonic"))]
+mod read_ahead;
+#[cfg(any(feature = "hyper", feature = "tonic"))]
+pub(crate) mod request_body;
 #[cfg(any(feature = "hyper", feature = "tonic"))]
 pub(crate) mod service;
 #[cfg(any(feature = "hyper", feature = "tonic"))]

@@ -1,36 +1,39 @@
 //! Goes around a server's layer, and ties each request and response to its connection.
 
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use futures_util::task::AtomicWaker;
 use http::{Request, Response, Version};
-use http_body::{Body, Frame, SizeHint};
+use http_body::Body;
 use pin_project::pin_project;
 
 use super::activity::Activity;
 use super::body::ResponseBody;
-use crate::http::format::{self, RequestInfo};
-use crate::http::{ResponseFuture, ShutdownLayer};
-use crate::{BoxError, ShutdownInProgress};
+use super::read_ahead::HandlerBody;
+use super::request_body::{RequestBody, RequestEnd};
+use crate::BoxError;
+use crate::http::layer::Exchange;
 
-/// Passes a request through the layer to `handler`.
+/// Passes a request through the connection's layer to `handler`.
 #[inline]
-pub(crate) fn call<In: Body, F>(
-    layer: &ShutdownLayer,
+pub(super) fn call<In, Body, F>(
     activity: &Arc<Activity>,
-    request: Request<In>,
-    handler: impl FnOnce(Request<RequestBody<In>>) -> F,
+    mut request: Request<In>,
+    to_body: impl FnOnce(RequestBody<In>) -> Body,
+    handler: impl FnOnce(Request<Body>) -> F,
 ) -> ServerFuture<F> {
-    let info = RequestInfo::of(&request);
-    let may_stream = info.call.is_some() && !request.body().is_end_stream();
-    let end = may_stream.then(Arc::<RequestEnd>::default);
+    let mut exchange = Exchange::new(&activity.layer, &mut request);
+    let end = exchange.request.call.map(|_| Arc::<RequestEnd>::default());
     let served =
         Served { activity: activity.clone(), version: request.version(), end: end.clone() };
-    let handler = |request: Request<In>| handler(request.map(|body| RequestBody { body, end }));
-    ServerFuture { response: layer.admit(request, info, handler), served: Some(served) }
+    let request = request.map(|body| to_body(RequestBody { body, end }));
+    ServerFuture {
+        handler: exchange.call_handler(|| handler(request)),
+        exchange,
+        served: Some(served),
+    }
 }
 
 /// [`call`] as a tower service.
@@ -38,7 +41,6 @@ pub(crate) fn call<In: Body, F>(
 #[derive(Clone)]
 pub(crate) struct ServerService<S> {
     pub(crate) inner: S,
-    pub(crate) layer: ShutdownLayer,
     pub(crate) activity: Arc<Activity>,
 }
 
@@ -46,7 +48,6 @@ pub(crate) struct ServerService<S> {
 impl<S, In, Out> tower_service::Service<Request<In>> for ServerService<S>
 where
     S: tower_service::Service<Request<RequestBody<In>>, Response = Response<Out>>,
-    In: Body,
     Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Response = Response<ResponseBody<Out>>;
@@ -60,7 +61,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        call(&self.layer, &self.activity, request, |request| self.inner.call(request))
+        call(&self.activity, request, |body| body, |request| self.inner.call(request))
     }
 }
 
@@ -74,7 +75,8 @@ pub(super) struct Served {
 #[pin_project]
 pub(crate) struct ServerFuture<F> {
     #[pin]
-    response: ResponseFuture<F>,
+    handler: Option<F>,
+    exchange: Exchange,
     served: Option<Served>,
 }
 
@@ -88,67 +90,48 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let response = ready!(this.response.poll(cx))?;
-        let served = this.served.take().expect("a future is not polled after it is ready");
-        served.activity.note_response(response.body().is_refusal());
-        let (head, body) = response.into_parts();
-        let body = ResponseBody::new(&head, body, served);
-        Poll::Ready(Ok(Response::from_parts(head, body)))
-    }
-}
-
-/// Tells a call's request body that the call has been closed.
-#[derive(Default)]
-pub(super) struct RequestEnd {
-    error: OnceLock<ShutdownInProgress>,
-    reader: AtomicWaker,
-}
-
-impl RequestEnd {
-    pub(super) fn end(&self, error: &ShutdownInProgress) {
-        self.error.get_or_init(|| error.clone());
-        self.reader.wake();
-    }
-}
-
-/// A request's body. A call's fails once the call is closed, so that a task that reads it neither
-/// carries on nor takes the cut for the client's own end.
-#[pin_project]
-pub(crate) struct RequestBody<B> {
-    #[pin]
-    pub(crate) body: B,
-    end: Option<Arc<RequestEnd>>,
-}
-
-impl<B: Body<Error: Into<BoxError>>> Body for RequestBody<B> {
-    type Data = B::Data;
-    type Error = BoxError;
-
-    #[inline]
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
-        let this = self.project();
-        let Some(end) = this.end else { return this.body.poll_frame(cx).map_err(Into::into) };
-        let polled = this.body.poll_frame(cx);
-        if polled.is_pending() {
-            end.reader.register(cx.waker());
+        let mut served = || this.served.take().expect("a future is not polled after it is ready");
+        let exchange = this.exchange;
+        if exchange.is_refused() {
+            return Poll::Ready(Ok(refusal(exchange, served())));
         }
-        // Read last, because the reset that follows a close looks like a clean end.
-        match end.error.get() {
-            Some(error) => Poll::Ready(Some(Err(format::grpc::request_error(error.clone())))),
-            None => polled.map_err(Into::into),
-        }
-    }
+        let response = ready!(exchange.poll_handler(this.handler, cx))?;
+        let served = served();
 
-    #[inline]
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        // Most responses are plainly no streams, and are spared the layer's body.
+        let is_usual = served.version != Version::HTTP_10
+            && exchange.is_usual(&served.activity.layer, &response);
+        Poll::Ready(Ok(if is_usual && response.body().size_hint().exact().is_some() {
+            response.map(|body| ResponseBody::whole(HandlerBody::Unread(body), exchange, served))
+        } else {
+            reply_or_stream(exchange, response, served, is_usual.then_some(cx))
+        }))
     }
+}
 
-    #[inline]
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+#[inline(never)]
+fn reply_or_stream<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static>(
+    exchange: &mut Exchange,
+    response: Response<B>,
+    served: Served,
+    may_read_ahead: Option<&mut Context<'_>>,
+) -> Response<ResponseBody<B>> {
+    let (mut head, body) = response.into_parts();
+    let (body, is_reply) = match exchange.request.call.zip(may_read_ahead) {
+        Some((format, cx)) => HandlerBody::read_ahead(body, format, cx),
+        None => (HandlerBody::Unread(body), false),
+    };
+    if is_reply {
+        return Response::from_parts(head, ResponseBody::whole(body, exchange, served));
     }
+    let body = exchange.respond(&served.activity.layer, &mut head, body);
+    ResponseBody::layered(Response::from_parts(head, body), served)
+}
+
+#[cold]
+fn refusal<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static>(
+    exchange: &Exchange,
+    served: Served,
+) -> Response<ResponseBody<B>> {
+    ResponseBody::layered(exchange.refusal(&served.activity.layer), served)
 }

@@ -22,10 +22,9 @@ use super::Http1;
 use super::close::{self, Closer};
 use super::socket::{Returned, Socket};
 use crate::BoxError;
-use crate::http::ShutdownLayer;
 use crate::http::server::activity::{Activity, Watcher};
-use crate::http::server::service::{self, RequestBody};
-use crate::http::server::{Connection, Connections};
+use crate::http::server::request_body::RequestBody;
+use crate::http::server::{Connection, service};
 use crate::registry::contain;
 
 /// How long a client has to send a request's head: from connecting, or else from its first byte.
@@ -35,23 +34,22 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// that is using it may have another request on the way, and would not send it again.
 const ONE_MORE_REQUEST: Duration = Duration::from_millis(250);
 
-pub(super) fn run<Io, Peer, S, B>(
+pub(super) fn run<Io, Peer, In, S, B>(
     builder: Arc<Builder<TokioExecutor>>,
-    connections: &Connections,
-    io: Box<Connection<Io>>,
-    peer: Option<Peer>,
-    layer: ShutdownLayer,
+    mut activity: Activity,
+    (io, peer): (Box<Connection<Io>>, Option<Peer>),
     app: S,
-) -> impl Future<Output = ()> + Send + use<Io, Peer, S, B>
+    to_body: impl Fn(RequestBody<Incoming>) -> In + Send + 'static,
+) -> impl Future<Output = ()> + Send
 where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     Peer: Clone + Send + Sync + 'static,
-    S: Service<Request<RequestBody<Incoming>>, Response = Response<B>> + Clone + Send + 'static,
+    In: Send + 'static,
+    S: Service<Request<In>, Response = Response<B>> + Clone + Send + 'static,
     S::Future: Send,
     S::Error: Into<BoxError>,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    let mut activity = Activity::new(connections.clone());
     activity.http1 = Some(Http1::default());
     let activity = Arc::new(activity);
     let (socket, returned) = Socket::new(io, activity.clone());
@@ -64,7 +62,7 @@ where
         if let Some(peer) = &peer {
             request.extensions_mut().insert(peer.clone());
         }
-        service::call(&layer, &activity, request, |request| app.clone().oneshot(request))
+        service::call(&activity, request, &to_body, |request| app.clone().oneshot(request))
     });
     let mut idle = Idle::new();
 

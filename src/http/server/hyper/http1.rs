@@ -5,25 +5,24 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::response::Parts;
 use http::{StatusCode, Version};
-use http_body::{Body, Frame};
+use http_body::Body;
 
 use crate::BoxError;
 use crate::http::ShutdownBody;
-use crate::http::layer::{Handled, InFlight};
+use crate::http::layer::{Handled, InFlight, Polled};
 use crate::http::server::activity::{Activity, Flag};
 use crate::scope::Ticket;
-use crate::sync::Mutex;
+use crate::sync::{BriefMutex, Mutex};
 
 #[derive(Default)]
 pub(in crate::http::server) struct Http1 {
     /// Requests whose response bodies hyper has not finished with.
     open: AtomicU32,
     /// Responses that hyper has finished with, but may not have written.
-    unflushed: Mutex<Vec<InFlight>>,
+    unflushed: BriefMutex<Vec<InFlight>>,
     awaits_flush: Flag,
     /// Whether a body that has failed waits for a flush before it says so.
     has_failing_body: Flag,
@@ -48,6 +47,12 @@ impl Activity {
     #[inline]
     pub(super) fn http1(&self) -> &Http1 {
         self.http1.as_ref().expect("a connection that we drive has this state")
+    }
+
+    /// The connection, if it is one that we drive and a request of this version has it to itself.
+    #[inline]
+    pub(in crate::http::server) fn carrying(&self, version: Version) -> Option<&Http1> {
+        self.http1.as_ref().filter(|_| version <= Version::HTTP_11)
     }
 
     /// Closes an HTTP/1 connection that we drive, whatever it is doing.
@@ -93,7 +98,7 @@ impl Http1 {
             self.is_undelimited
                 .set(!body.has_length() && !head.headers.contains_key(CONTENT_LENGTH));
         }
-        Http1Response { in_flight: body.take_over_in_flight(), failure: None }
+        Http1Response::new(body.take_over_in_flight())
     }
 
     /// Everything that hyper had buffered is with the system now. Returns the ticket of a WebSocket
@@ -141,9 +146,12 @@ pub(in crate::http::server) struct Http1Response {
     failure: Option<BoxError>,
 }
 
-type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
-
 impl Http1Response {
+    #[inline]
+    pub(in crate::http::server) fn new(in_flight: Option<InFlight>) -> Self {
+        Self { in_flight, failure: None }
+    }
+
     #[inline]
     pub(in crate::http::server) fn is_failing(&self) -> bool {
         self.failure.is_some()

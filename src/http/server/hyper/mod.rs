@@ -23,22 +23,26 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tower_service::Service;
 
 pub(super) use self::http1::{Http1, Http1Response};
-use super::service::RequestBody;
+use super::activity::Activity;
+use super::request_body::RequestBody;
 use super::timeline::Accepting;
 use super::{Connections, Serve, listener};
 use crate::BoxError;
 use crate::http::ShutdownLayer;
 
-/// Serves each connection of `incoming`. Its peer goes into the extensions of its requests.
-pub(crate) fn serve<Io, Peer, S, B>(
+/// Serves each connection of `incoming`. Its peer goes into the extensions of its requests, and
+/// `to_body` gives their bodies the type that `service` takes.
+pub(crate) fn serve<Io, Peer, In, S, B>(
     incoming: impl Stream<Item = (Io, Option<Peer>)> + Send + 'static,
     service: S,
+    to_body: impl Fn(RequestBody<Incoming>) -> In + Copy + Send + 'static,
     layer: ShutdownLayer,
 ) -> Serve
 where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     Peer: Clone + Send + Sync + 'static,
-    S: Service<Request<RequestBody<Incoming>>, Response = Response<B>> + Clone + Send + 'static,
+    In: Send + 'static,
+    S: Service<Request<In>, Response = Response<B>> + Clone + Send + 'static,
     S::Future: Send,
     S::Error: Into<BoxError>,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
@@ -54,14 +58,8 @@ where
     let accepting =
         Accepting { closes_early: false, may_shake_hands: listener::may_shake_hands::<Io>() };
     let layer = layer.served();
-    Serve::new(connections, incoming, accepting, move |(io, peer)| {
-        tokio::spawn(connection::run(
-            builder.clone(),
-            &serving,
-            io,
-            peer,
-            layer.clone(),
-            service.clone(),
-        ));
+    Serve::new(connections, incoming, accepting, move |client| {
+        let activity = Activity::new(serving.clone(), layer.clone());
+        tokio::spawn(connection::run(builder.clone(), activity, client, service.clone(), to_body));
     })
 }
