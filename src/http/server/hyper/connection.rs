@@ -2,14 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use ::hyper::body::Incoming;
 use ::hyper::service::service_fn;
 use bytes::Bytes;
-use http::{Request, Response, Version};
+use http::{Extensions, Request, Response, Version};
 use http_body::Body;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
@@ -33,6 +33,18 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// When the shutdown ends, a connection is closed only once it has been idle this long. A client
 /// that is using it may have another request on the way, and would not send it again.
 const ONE_MORE_REQUEST: Duration = Duration::from_millis(250);
+
+/// Empty, but with room for seven entries, which its clones keep. A new map has room for three and
+/// would grow for every request, since we add three entries and so does axum's router.
+static PREALLOCATED: LazyLock<Extensions> = LazyLock::new(|| {
+    let mut extensions = Extensions::new();
+    extensions.insert(0u8);
+    extensions.insert(0u16);
+    extensions.insert(0u32);
+    extensions.insert(0u64);
+    extensions.clear();
+    extensions
+});
 
 pub(super) fn run<Io, Peer, In, S, B>(
     builder: Arc<Builder<TokioExecutor>>,
@@ -58,6 +70,9 @@ where
     let service = service_fn(move |mut request: Request<Incoming>| {
         if request.version() <= Version::HTTP_11 {
             activity.http1().begin_request(!request.body().is_end_stream());
+        }
+        if request.extensions().is_empty() {
+            *request.extensions_mut() = PREALLOCATED.clone();
         }
         if let Some(peer) = &peer {
             request.extensions_mut().insert(peer.clone());
