@@ -25,10 +25,12 @@ pub(crate) struct Slot {
     page: Arc<Header>,
     parked: WakerId,
     number: u8,
-    // The registry does not read these two. They are here because they fit in the padding.
+    // The registry does not read these three. They are here because they fit in the padding.
     pub(crate) holder: Holder,
     /// How it is to be counted if it ends while still open.
     pub(crate) outcome: Outcome,
+    /// Whether its scope has no parent.
+    pub(crate) is_in_root: bool,
 }
 
 /// A slot on its way to its holder. Unlike a [`Slot`], it is returned in registers.
@@ -56,8 +58,13 @@ pub(crate) struct Departure {
 
 impl Slot {
     #[inline]
-    pub(crate) fn new(NewSlot(page, number): NewSlot, holder: Holder, outcome: Outcome) -> Self {
-        Self { page, parked: WakerId::default(), number, holder, outcome }
+    pub(crate) fn new(
+        NewSlot(page, number): NewSlot,
+        holder: Holder,
+        outcome: Outcome,
+        is_in_root: bool,
+    ) -> Self {
+        Self { page, parked: WakerId::default(), number, holder, outcome, is_in_root }
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::registry::{Outcome, contain};
 
-const ENABLED: bool = cfg!(any(feature = "metrics", feature = "metrics-024"));
+pub(super) const ENABLED: bool = cfg!(any(feature = "metrics", feature = "metrics-024"));
 const MOST_LABELS: usize = 100;
 
 const OPEN: &str = "stream_shutdown_open_streams";

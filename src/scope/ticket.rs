@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll, Waker};
 
-use super::{Kind, Scope, ShutdownInProgress};
+use super::{Kind, Scope, ShutdownInProgress, meters};
 use crate::registry::{Departure, Holder, NewSlot, Outcome, Reason, Slot};
 
 /// Counts until it is dropped, so it is declared after whatever it accounts for.
@@ -12,13 +12,13 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     #[inline]
-    pub(super) fn new(slot: NewSlot, kind: Kind) -> Self {
+    pub(super) fn new(slot: NewSlot, kind: Kind, is_in_root: bool) -> Self {
         let (holder, outcome) = match kind {
             Kind::Stream => (Holder::NewStream, Outcome::Dropped),
             // Being dropped is how a permit finishes.
             Kind::Permit => (Holder::Permit, Outcome::Finished),
         };
-        Self { slot: Slot::new(slot, holder, outcome) }
+        Self { slot: Slot::new(slot, holder, outcome, is_in_root) }
     }
 
     /// For a stream's ticket: whether [`Self::note_poll`] has been called.
@@ -100,16 +100,19 @@ impl Ticket {
 }
 
 impl Drop for Ticket {
+    /// Finding the scope is a dynamic call, so each step does that only if it has to.
     fn drop(&mut self) {
-        let scope = self.scope();
-        scope.catch_up();
+        if !self.slot.is_in_root {
+            self.scope().catch_up();
+        }
         let departure = self.slot.release();
         if departure.notify {
-            scope.notify();
+            self.scope().notify();
         }
-        if self.slot.holder != Holder::Permit {
-            scope.shared.meters.add_open(-1.0);
-            scope.shared.meters.ended(departure.outcome);
+        if meters::ENABLED && self.slot.holder != Holder::Permit {
+            let meters = &self.scope().shared.meters;
+            meters.add_open(-1.0);
+            meters.ended(departure.outcome);
         }
     }
 }
