@@ -22,7 +22,7 @@ use self::contenders::{Contender, Ours, Source};
 const TASKS: usize = 200_000;
 
 /// The machine's speed drifts, so every contender is measured in each of several short rounds.
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 15;
 const SAMPLES: usize = 10;
 
 struct Bench {

@@ -29,8 +29,9 @@ pub(crate) struct Slot {
     pub(crate) holder: Holder,
     /// How it is to be counted if it ends while still open.
     pub(crate) outcome: Outcome,
-    /// Whether its scope has no parent.
-    pub(crate) is_in_root: bool,
+    /// How far below the root its scope is, up to 255. A `bool` would slow every poll: the enums
+    /// around a slot would keep their tags in it, and one look at `holder` would no longer do.
+    pub(crate) depth: u8,
 }
 
 /// A slot on its way to its holder. Unlike a [`Slot`], it is returned in registers.
@@ -62,9 +63,9 @@ impl Slot {
         NewSlot(page, number): NewSlot,
         holder: Holder,
         outcome: Outcome,
-        is_in_root: bool,
+        depth: u8,
     ) -> Self {
-        Self { page, parked: WakerId::default(), number, holder, outcome, is_in_root }
+        Self { page, parked: WakerId::default(), number, holder, outcome, depth }
     }
 
     #[inline]

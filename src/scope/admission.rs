@@ -50,7 +50,7 @@ impl Scope {
                 open_if(!parent.is_closed(), Admission::Refused)
             }),
         };
-        slot.map(|slot| Ticket::new(slot, kind, self.shared.depth == 0))
+        slot.map(|slot| Ticket::new(slot, kind, self.shared.depth.try_into().unwrap_or(u8::MAX)))
     }
 
     /// Not inlined, so that its caller is, and the ticket is built where it will stay.

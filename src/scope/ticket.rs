@@ -12,13 +12,13 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     #[inline]
-    pub(super) fn new(slot: NewSlot, kind: Kind, is_in_root: bool) -> Self {
+    pub(super) fn new(slot: NewSlot, kind: Kind, depth: u8) -> Self {
         let (holder, outcome) = match kind {
             Kind::Stream => (Holder::NewStream, Outcome::Dropped),
             // Being dropped is how a permit finishes.
             Kind::Permit => (Holder::Permit, Outcome::Finished),
         };
-        Self { slot: Slot::new(slot, holder, outcome, is_in_root) }
+        Self { slot: Slot::new(slot, holder, outcome, depth) }
     }
 
     /// For a stream's ticket: whether [`Self::note_poll`] has been called.
@@ -102,7 +102,7 @@ impl Ticket {
 impl Drop for Ticket {
     /// Finding the scope is a dynamic call, so each step does that only if it has to.
     fn drop(&mut self) {
-        if !self.slot.is_in_root {
+        if self.slot.depth > 0 {
             self.scope().catch_up();
         }
         let departure = self.slot.release();
