@@ -106,6 +106,16 @@ async fn a_client_whose_calls_are_served_while_draining_is_sent_away_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn while_running_connections_share_one_run_of_tonics_server() {
+    let server = tonic(clock(), &manager(LONG));
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let before = tasks();
+    let _clients = [(); 10].map(|()| server.connect(1024));
+    sleep(ms(10)).await;
+    assert_eq!(tasks(), before + 10 + 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn connections_that_come_and_go_during_a_drain_leave_no_task_behind() {
     let streams = manager(LONG);
     let server = tonic(clock(), &streams);

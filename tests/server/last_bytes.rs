@@ -4,6 +4,7 @@ use std::convert::Infallible;
 
 use axum::Router;
 use axum::body::Body;
+use axum::extract::Path;
 use axum::response::Sse;
 use axum::response::sse::Event;
 use axum::routing::{any, get};
@@ -195,6 +196,24 @@ async fn the_log_names_a_cut_response_that_may_be_a_stream_once() {
     let advice = "WARN cut a response at the flush timeout; if it is an endless stream, call \
         `ShutdownLayer::treat_as_stream(\"application/x-ndjson\")` content_type=application/x-ndjson";
     assert_eq!(logs.take("WARN cut a response"), [advice]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_names_at_most_sixteen_types_and_warns_of_nothing_if_nothing_is_cut() {
+    for (responses, warnings) in [(0, 0), (20, 1 + 16)] {
+        let (streams, logs) = (policy(0, 500), Logs::capture());
+        let of_type = async |Path(name): Path<String>| {
+            ([("content-type", format!("text/{name}"))], chunks("text/plain", Vec::new()))
+        };
+        let server = Memory::http(Router::new().route("/{name}", get(of_type)), &streams);
+        let mut cut = Vec::new();
+        for number in 0..responses {
+            cut.push(server.ask(&format!("GET /{number}")).await);
+        }
+        streams.shutdown();
+        server.report().await;
+        assert_eq!(logs.take("WARN cut").len(), warnings);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -23,6 +23,7 @@ mod ticker;
 mod memory;
 
 mod calls;
+mod goaway;
 mod keep_alive;
 mod last_bytes;
 mod listening;

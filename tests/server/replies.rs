@@ -25,7 +25,7 @@ type Frames = BoxStream<'static, Result<Frame<Bytes>, &'static str>>;
 const MESSAGE: &[u8] = &[0, 0, 0, 0, 2, 8, 1];
 const GRPC: [(&str, &str); 1] = [("content-type", "application/grpc")];
 
-/// A letter for each frame: a message, its two halves, trailers, an error, and a wait for ever.
+/// A letter for each frame: a message, its halves, two at once, trailers, an error, and a wait for ever.
 fn frames(script: &'static str) -> Frames {
     let ok = HeaderMap::from_iter([(HeaderName::from_static("grpc-status"), 0.into())]);
     let frames = stream::iter(script.chars()).then(move |letter| {
@@ -33,6 +33,7 @@ fn frames(script: &'static str) -> Frames {
         async move {
             match letter {
                 'M' => Ok(Frame::data(MESSAGE.into())),
+                '2' => Ok(Frame::data(MESSAGE.repeat(2).into())),
                 '<' => Ok(Frame::data(MESSAGE[..6].into())),
                 '>' => Ok(Frame::data(MESSAGE[6..].into())),
                 'T' => Ok(Frame::trailers(ok)),
@@ -108,6 +109,22 @@ async fn every_frame_arrives_in_order_and_only_an_open_stream_is_ended() {
             let expected = (messages, status.map(String::from));
             assert_eq!(outcome(reply).await, expected, "{script:?} under {under:?}");
             assert_eq!(closed, u64::from(script.ends_with('.')), "{script:?} under {under:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_method_that_has_sent_two_messages_is_refused_while_draining_however_they_came() {
+    for under in SERVERS {
+        for (script, streams_out) in [("MT", false), ("<>T", false), ("MMT", true), ("2T", true)] {
+            let streams = policy(1000, 500);
+            let server = serve(under, &streams, move || frames(script));
+            outcome(call(&server).await.unwrap()).await;
+            let _open = streams.admit().unwrap();
+            streams.drain();
+            let reply = call(&server).await.unwrap();
+            let is_refused = reply.response.headers().contains_key("grpc-status");
+            assert_eq!(is_refused, streams_out, "{script:?} under {under:?}");
         }
     }
 }

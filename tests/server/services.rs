@@ -181,3 +181,21 @@ async fn a_long_poll_is_answered_in_time_and_its_client_does_not_spin() {
     let report = server.report().await;
     assert!(report.connections_cut() == 0 && report.elapsed() < ms(3600), "{report}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_response_keeps_its_length_and_an_empty_one_ends_with_its_head() {
+    // Not a router, which would set the header itself.
+    let echo_path = tower::service_fn(async |request: Request<_>| {
+        Ok::<_, Infallible>(http::Response::new(request.uri().path()[1..].to_owned()))
+    });
+    let streams = policy(1000, 500);
+    let server = Memory::start(|pipes| stream_shutdown::hyper::serve(pipes, echo_path, &streams));
+    let _open = streams.admit().unwrap();
+    for _running_and_draining in 0..2 {
+        let head = ask(&mut server.connect(1024), "GET /hello").await;
+        assert!(head.contains("content-length: 5\r\n"), "{head}");
+        let mut client = Client::over(server.connect(1024), Version::HTTP_2).await;
+        assert!(http_body::Body::is_end_stream(client.get("/").await.response.body()));
+        streams.drain();
+    }
+}

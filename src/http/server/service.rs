@@ -99,8 +99,7 @@ where
         let served = served();
 
         // Most responses are plainly no streams, and are spared the layer's body.
-        let is_usual = served.version != Version::HTTP_10
-            && exchange.is_usual(&served.activity.layer, &response);
+        let is_usual = exchange.is_usual(&served.activity.layer, &response);
         Poll::Ready(Ok(if is_usual && response.body().size_hint().exact().is_some() {
             response.map(|body| ResponseBody::whole(HandlerBody::Unread(body), exchange, served))
         } else {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::task::{Context, Wake};
 
 use crate::registry::{Event, Listener};
-use crate::sync::Mutex;
+use crate::sync::BriefMutex;
 
 struct Shared<T, R> {
-    state: Mutex<State<T, R>>,
+    state: BriefMutex<State<T, R>>,
     /// Fires at the takeover, when the value comes back after it, and when the user is dropped.
     changed: Arc<Event>,
 }
@@ -39,7 +39,8 @@ pub(crate) struct Owner<T, R>(Arc<Shared<T, R>>);
 
 pub(crate) fn lend<T, R>(value: T) -> (Owner<T, R>, User<T, R>) {
     let state = State { value: Some(Box::new(value)), replacement: None, is_abandoned: false };
-    let shared = Arc::new(Shared { state: Mutex::new(state), changed: Arc::<Event>::default() });
+    let shared =
+        Arc::new(Shared { state: BriefMutex::new(state), changed: Arc::<Event>::default() });
     let listeners = [shared.changed.listen(), shared.changed.listen()];
     (Owner(shared.clone()), User { shared, listeners, replacement: None })
 }
