@@ -240,3 +240,19 @@ async fn a_client_that_may_still_be_sending_is_waited_for_within_bounds() {
         assert!((ms(expected)..ms(expected + every / 2 + 10)).contains(&took), "{took:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_is_cut_is_not_waited_for_although_it_is_still_sending() {
+    let streams = policy(0, 500);
+    let server = Memory::http(app(), &streams);
+    let mut client = server.connect(1024);
+    client.write_all(b"GET /flood HTTP/1.1\r\ncontent-length: 9999999\r\n\r\n").await.unwrap();
+    read_until(&mut client, "\r\n\r\n").await;
+    streams.drain();
+    let until_reset = async {
+        while client.write_all(&[0; 2000]).await.is_ok() {
+            sleep(ms(1)).await;
+        }
+    };
+    assert_about(time(until_reset).await, 500);
+}

@@ -82,11 +82,15 @@ async fn on_http_1_0_what_is_not_whole_ends_in_a_reset() {
         axum::body::Body::from_stream(futures::stream::pending::<Result<String, axum::Error>>())
     };
     let streams = ShutdownManager::builder().flush_timeout(ms(500)).build();
-    let server = Server::axum(app().route("/download", get(never_ends)), &streams).await;
+    let with_length = async move || ([("content-length", "1")], never_ends().await);
+    let app = app().route("/download", get(never_ends)).route("/sized", get(with_length));
+    let server = Server::axum(app, &streams).await;
     let mut clients = Vec::new();
     for (request, first, last, is_reset) in [
         ("POST /events", "id: 3", "\nretry: ", true),
         ("GET /download", "200 OK", "", true),
+        // Its length shows that it is not whole.
+        ("GET /sized", "200 OK", "", false),
         ("GET /events", "id: 3", "event: shutdown", false),
         ("GET /", "200 OK", "page", false),
     ] {
