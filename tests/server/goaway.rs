@@ -2,14 +2,13 @@
 
 use axum::Router;
 use axum::routing::get;
-use http::{Request, StatusCode};
-use hyper::client::conn::http2::{self, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use http::Version;
 use stream_shutdown::ShutdownManager;
 use stream_shutdown::http::{ShutdownLayer, Verdict};
 use tokio::time::sleep;
 use tonic::transport::Server;
 
+use crate::client::Client;
 use crate::memory::*;
 
 /// It serves `/`, and while draining refuses every other path.
@@ -26,16 +25,12 @@ fn serve(is_tonic: bool, streams: &ShutdownManager) -> Memory {
 }
 
 /// A connection that has asked for these paths. With nothing open, a GOAWAY closes it.
-async fn connect(server: &Memory, paths: &[&str]) -> SendRequest<String> {
-    let io = TokioIo::new(server.connect(1 << 16));
-    let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await.unwrap();
-    tokio::spawn(connection);
+async fn connect(server: &Memory, paths: &[&str]) -> Client {
+    let mut client = Client::over(server.connect(1 << 16), Version::HTTP_2).await;
     for &path in paths {
-        let request = Request::get(format!("http://localhost{path}")).body(String::new()).unwrap();
-        let status = sender.send_request(request).await.unwrap().status();
-        assert_eq!(status == StatusCode::OK, path == "/");
+        assert_eq!(client.get(path).await.status() == 200, path == "/");
     }
-    sender
+    client
 }
 
 #[tokio::test(start_paused = true)]
@@ -47,9 +42,9 @@ async fn an_older_connection_is_sent_away_when_draining_begins_and_not_before() 
         let client = connect(&server, &["/"]).await;
         streams.shutdown();
         sleep(ms(990)).await;
-        assert!(!client.is_closed(), "tonic: {is_tonic}");
+        assert!(!client.connection.is_finished(), "tonic: {is_tonic}");
         sleep(ms(20)).await;
-        assert!(client.is_closed(), "tonic: {is_tonic}");
+        assert!(client.connection.is_finished(), "tonic: {is_tonic}");
     }
 }
 
@@ -65,7 +60,7 @@ async fn one_that_is_made_during_a_drain_is_sent_away_only_if_it_gets_nothing_bu
         }
         // Past the end of the drain, whose later stages send nobody away.
         sleep(ms(2000)).await;
-        let closed = Vec::from_iter(clients.iter().map(SendRequest::is_closed));
+        let closed = Vec::from_iter(clients.iter().map(|client| client.connection.is_finished()));
         assert_eq!(closed, [false, false, false, true], "tonic: {is_tonic}");
     }
 }
@@ -77,7 +72,7 @@ async fn under_tonic_a_new_connection_first_has_time_for_its_handshake() {
     let client = connect(&server, &["/"]).await;
     streams.drain();
     sleep(ms(90)).await;
-    assert!(!client.is_closed());
+    assert!(!client.connection.is_finished());
     sleep(ms(20)).await;
-    assert!(client.is_closed());
+    assert!(client.connection.is_finished());
 }
