@@ -131,7 +131,7 @@ impl ShutdownManager {
         self.enter(Kind::Permit, Location::caller()).map(Permit::new)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(&self, kind: Kind, site: Site) -> Result<Ticket, ShutdownInProgress> {
         self.as_scope().enter(Entrance::Front, kind, site)
     }

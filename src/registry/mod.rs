@@ -14,6 +14,7 @@
 //! 6. Counts stay in their shard until they are [collected](Registry::collect). An admission or an
 //!    ending that the collector asked to hear of returns `notify`, and its caller passes that on.
 
+mod clock;
 mod event;
 mod expiries;
 mod page;
@@ -27,6 +28,7 @@ use std::iter;
 use std::panic::Location;
 use std::sync::OnceLock;
 
+pub(crate) use self::clock::CoarseInstant;
 pub(crate) use self::event::{Event, Listener};
 use self::page::Owner;
 use self::shard::Shard;
@@ -40,13 +42,6 @@ use crate::sync::{self, BriefGuard};
 
 /// Where a stream or a permit was admitted.
 pub(crate) type Site = &'static Location<'static>;
-
-/// A few milliseconds off, at a fraction of a precise reading's cost.
-#[inline]
-pub(crate) fn coarse_now() -> coarsetime::Instant {
-    // Updating the library's cache would make every thread write to one atomic.
-    coarsetime::Instant::now_without_cache_update()
-}
 
 /// The answer to a request for a slot.
 #[derive(Clone, Copy, PartialEq)]
@@ -106,7 +101,7 @@ impl Registry {
     }
 
     /// Returns the slot and `notify`. Both functions are called under the shard's lock.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &self,
         parent: Option<&Slot>,
@@ -114,8 +109,8 @@ impl Registry {
         decide: impl FnOnce() -> Admission,
         owner: impl FnOnce() -> Owner,
     ) -> Option<(NewSlot, bool)> {
-        let born = coarse_now();
         let shared = parent.map_or_else(|| self.this_threads_shard(), Slot::shard);
+        let born = CoarseInstant::now();
         let mut shard = shared.try_lock().unwrap_or_else(|| {
             self.note_collision();
             shared.lock()
@@ -146,7 +141,7 @@ impl Registry {
     }
 
     /// The site and birth of up to `limit` held slots.
-    pub(crate) fn sample(&self, limit: usize) -> Vec<(Site, coarsetime::Instant)> {
+    pub(crate) fn sample(&self, limit: usize) -> Vec<(Site, CoarseInstant)> {
         let mut sample = Vec::new();
         for shard in self.each_shard() {
             sample.extend(shard.held().take(limit - sample.len()));

@@ -6,7 +6,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::{NewSlot, Outcome, Reason, SharedShard, Site};
+use super::{CoarseInstant, NewSlot, Outcome, Reason, SharedShard, Site};
 use crate::sync::{AtomicU8, Ordering};
 
 /// One for each bit of a mask.
@@ -49,7 +49,7 @@ impl Header {
 struct Entry {
     waker: Option<Waker>,
     site: Site,
-    born: coarsetime::Instant,
+    born: CoarseInstant,
 }
 
 pub(super) struct Page {
@@ -79,6 +79,11 @@ impl Page {
     }
 
     #[inline]
+    pub(super) fn holds_only(&self, slot: u8) -> bool {
+        self.held == 1 << slot
+    }
+
+    #[inline]
     pub(super) fn is_open(&self, slot: u8) -> bool {
         self.open & (1 << slot) != 0
     }
@@ -87,24 +92,31 @@ impl Page {
         (self.open != 0).then(|| self.open.trailing_zeros() as u8)
     }
 
-    /// Takes the lowest free slot of a page that is not full.
-    #[inline]
-    pub(super) fn insert(&mut self, site: Site, born: coarsetime::Instant, open: bool) -> NewSlot {
+    /// Takes the lowest free slot of a page that is not full. Also returns whether it is full now.
+    #[inline(always)]
+    pub(super) fn insert(
+        &mut self,
+        site: Site,
+        born: CoarseInstant,
+        open: bool,
+    ) -> (NewSlot, bool) {
+        let header = self.header.clone();
         let slot = self.held.trailing_ones() as u8;
         self.held |= 1 << slot;
         self.open |= u64::from(open) << slot;
+        let is_full = self.is_full();
         match self.entries.get_mut(usize::from(slot)) {
             Some(entry) => (entry.site, entry.born) = (site, born),
             None => self.add_entry(site, born),
         }
         let flag = if open { NOT_CLOSED } else { Reason::Closed as u8 };
         // Relaxed: the slot's holder is this thread.
-        self.header.flag(slot).store(flag, Ordering::Relaxed);
-        NewSlot(self.header.clone(), slot)
+        header.flag(slot).store(flag, Ordering::Relaxed);
+        (NewSlot(header, slot), is_full)
     }
 
     #[cold]
-    fn add_entry(&mut self, site: Site, born: coarsetime::Instant) {
+    fn add_entry(&mut self, site: Site, born: CoarseInstant) {
         self.entries.push(Entry { waker: None, site, born });
     }
 
@@ -130,7 +142,7 @@ impl Page {
         if self.is_open(slot) { self.end(slot, Outcome::Dropped) } else { None }
     }
 
-    pub(super) fn held(&self) -> impl Iterator<Item = (Site, coarsetime::Instant)> {
+    pub(super) fn held(&self) -> impl Iterator<Item = (Site, CoarseInstant)> {
         let held = self.entries.iter().enumerate().filter(|(slot, _)| self.held & (1 << slot) != 0);
         held.map(|(_, entry)| (entry.site, entry.born))
     }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::expiries::{Expiries, Place};
 use super::page::{Owner, Page};
-use super::{NewSlot, Outcome, Reason, SharedShard, Site, Tally, Wakers};
+use super::{CoarseInstant, NewSlot, Outcome, Reason, SharedShard, Site, Tally, Wakers};
 
 /// What a collector wants to hear of, until it next collects.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,27 +66,27 @@ impl Shard {
 
     #[inline]
     fn page(&mut self, index: u32) -> &mut Page {
-        self.pages[index as usize].as_mut().expect("a page stays while it has a held slot")
+        held_page(&mut self.pages, index)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(
         &mut self,
         site: Site,
-        born: coarsetime::Instant,
+        born: CoarseInstant,
         open: bool,
         home: impl FnOnce() -> (SharedShard, Owner),
     ) -> NewSlot {
+        self.tally.held += 1;
+        self.tally.open += u64::from(open);
         let page = match self.pages.get_mut(self.lowest_free as usize) {
             Some(Some(page)) => page,
             _ => self.add_page(home),
         };
-        let slot = page.insert(site, born, open);
-        if page.is_full() {
+        let (slot, is_full) = page.insert(site, born, open);
+        if is_full {
             self.find_free();
         }
-        self.tally.held += 1;
-        self.tally.open += u64::from(open);
         slot
     }
 
@@ -124,13 +124,12 @@ impl Shard {
             return None;
         }
         let waker = page.end(slot, outcome);
-        self.count_end((index, slot), outcome);
+        self.tally.end(outcome);
+        self.forget_expiry((index, slot));
         waker
     }
 
-    #[inline]
-    fn count_end(&mut self, place: Place, outcome: Outcome) {
-        self.tally.end(outcome);
+    fn forget_expiry(&mut self, place: Place) {
         if let Some(expiries) = &mut self.expiries {
             expiries.remove(place);
         }
@@ -139,22 +138,33 @@ impl Shard {
     /// Like [`Self::end`], and then frees the slot.
     #[inline]
     pub(super) fn release(&mut self, (index, slot): Place, outcome: Outcome) -> Option<Waker> {
-        let page = self.page(index);
-        let (was_open, was_full) = (page.is_open(slot), page.is_full());
-        let waker = page.release(slot);
-        if was_full {
-            self.note_free(index);
-        } else if page.is_empty() && self.spare != Some(index) {
-            self.keep_lowest_empty_page(index);
-        }
+        let page = held_page(&mut self.pages, index);
+        let was_full = page.is_full();
+        let is_surplus = page.holds_only(slot) && self.spare != Some(index);
+        let is_rare = was_full | is_surplus | self.expiries.is_some();
         self.tally.held -= 1;
-        if was_open {
-            self.count_end((index, slot), outcome);
+        if page.is_open(slot) {
+            self.tally.end(outcome);
+        }
+        let waker = page.release(slot);
+        if is_rare {
+            self.update_indexes((index, slot), was_full, is_surplus);
         }
         waker
     }
 
+    /// All that a release rarely has to do, behind one branch.
     #[cold]
+    #[inline(never)]
+    fn update_indexes(&mut self, (index, slot): Place, was_full: bool, is_surplus: bool) {
+        if was_full {
+            self.note_free(index);
+        } else if is_surplus {
+            self.keep_lowest_empty_page(index);
+        }
+        self.forget_expiry((index, slot));
+    }
+
     fn note_free(&mut self, index: u32) {
         let higher = self.lowest_free.max(index);
         self.lowest_free = self.lowest_free.min(index);
@@ -163,7 +173,6 @@ impl Shard {
         }
     }
 
-    #[cold]
     fn keep_lowest_empty_page(&mut self, emptied: u32) {
         match self.spare.replace(emptied) {
             Some(spare) if self.page(spare).is_empty() => {
@@ -260,7 +269,12 @@ impl Shard {
         None
     }
 
-    pub(super) fn held(&self) -> impl Iterator<Item = (Site, coarsetime::Instant)> {
+    pub(super) fn held(&self) -> impl Iterator<Item = (Site, CoarseInstant)> {
         self.pages.iter().flatten().flat_map(Page::held)
     }
+}
+
+#[inline]
+fn held_page(pages: &mut [Option<Page>], index: u32) -> &mut Page {
+    pages[index as usize].as_mut().expect("a page stays while it has a held slot")
 }

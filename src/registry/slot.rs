@@ -34,7 +34,7 @@ pub(crate) struct Slot {
     pub(crate) depth: u8,
 }
 
-/// A slot on its way to its holder. Unlike a [`Slot`], it is returned in registers.
+/// A slot on its way to its holder.
 pub(crate) struct NewSlot(pub(super) Arc<Header>, pub(super) u8);
 
 impl NewSlot {
@@ -106,9 +106,10 @@ impl Slot {
     }
 
     /// Replaces the waker that a close wakes, unless the slot is closed already.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn park(&self, waker: Waker) -> Poll<()> {
-        let _dropped_after_the_lock = self.shard().lock().park(self.place(), waker);
+        let place = self.place();
+        let _dropped_after_the_lock = self.shard().lock().park(place, waker);
         if self.is_closed() { Poll::Ready(()) } else { Poll::Pending }
     }
 
@@ -122,9 +123,10 @@ impl Slot {
     /// Ends the slot if it is still open, and frees it. It must not be used again.
     #[inline]
     pub(crate) fn release(&self) -> Departure {
+        let (place, if_open) = (self.place(), self.outcome);
         let mut shard = self.shard().lock();
-        let outcome = self.reason().map_or(self.outcome, Outcome::Closed);
-        let waker = shard.release(self.place(), self.outcome);
+        let outcome = self.reason().map_or(if_open, Outcome::Closed);
+        let waker = shard.release(place, if_open);
         Departure { outcome, waker, notify: shard.must_notify() }
     }
 }

@@ -66,8 +66,8 @@ impl Tally {
         match outcome {
             Outcome::Finished => self.finished += 1,
             Outcome::Dropped => self.dropped += 1,
-            Outcome::Closed(_) => self.closed += 1,
-            Outcome::Superseded => {}
+            // One arm, since a fourth would make this a jump table, which is slower.
+            other => self.closed += u64::from(other != Outcome::Superseded),
         }
     }
 

@@ -38,16 +38,19 @@ pub enum Stage {
 }
 
 impl Stage {
-    /// In the order of their discriminants.
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Starting,
-        Self::Running,
-        Self::Unready,
-        Self::Draining,
-        Self::Closing,
-        Self::Drained,
-        Self::Stopped,
-    ];
+    /// The inverse of `as u8`. Unlike a table, it compiles to nothing.
+    #[inline]
+    pub(crate) fn from_discriminant(discriminant: u8) -> Self {
+        match discriminant {
+            0 => Self::Starting,
+            1 => Self::Running,
+            2 => Self::Unready,
+            3 => Self::Draining,
+            4 => Self::Closing,
+            5 => Self::Drained,
+            _ => Self::Stopped,
+        }
+    }
 
     /// Whether new streams are admitted.
     #[inline]

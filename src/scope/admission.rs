@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::handle::Shared;
 use super::tree::STREAMS_PER_STEP;
 use super::{Scope, ShutdownInProgress, Ticket};
-use crate::registry::{Admission, NewSlot, Outcome, Reason, Site, Slot, Wakers};
+use crate::registry::{Admission, NewSlot, Outcome, Reason, Site, Wakers};
 use crate::schedule::plan::{self, Stage};
 use crate::schedule::{driver, policy};
 
@@ -30,40 +30,29 @@ pub(crate) enum Kind {
 
 impl Scope {
     /// Unlike [`Self::enter`], this counts no refusal.
-    #[inline]
+    ///
+    /// The whole way to the slot is inlined. Each caller then has the code for its own entrance and
+    /// kind alone, and builds the ticket where it will stay.
+    #[inline(always)]
     pub(crate) fn try_admit(
         &self,
         entrance: Entrance<'_>,
         kind: Kind,
         site: Site,
     ) -> Option<Ticket> {
-        let stage = || self.shared.published.stage();
-        let open_if = |is_open, otherwise| if is_open { Admission::Open } else { otherwise };
-        let slot = match entrance {
-            Entrance::Front => {
-                self.take_slot(None, kind, site, || open_if(stage().is_open(), Admission::Refused))
-            }
-            Entrance::Late => self.take_slot(None, kind, site, || {
-                open_if(stage() < Stage::Closing, Admission::Closed)
-            }),
-            Entrance::ChildOf(parent) => self.take_slot(Some(&parent.slot), kind, site, || {
-                open_if(!parent.is_closed(), Admission::Refused)
-            }),
-        };
-        slot.map(|slot| Ticket::new(slot, kind, self.shared.depth.try_into().unwrap_or(u8::MAX)))
-    }
-
-    /// Not inlined, so that its caller is, and the ticket is built where it will stay.
-    #[inline(never)]
-    fn take_slot(
-        &self,
-        parent: Option<&Slot>,
-        kind: Kind,
-        site: Site,
-        decide: impl FnOnce() -> Admission,
-    ) -> Option<NewSlot> {
         self.catch_up();
-        let Shared { registry, meters, policy, .. } = &*self.shared;
+        let Shared { registry, meters, policy, published, depth, .. } = &*self.shared;
+        let parent = match entrance {
+            Entrance::ChildOf(parent) => Some(&parent.slot),
+            Entrance::Front | Entrance::Late => None,
+        };
+        let decide = || match entrance {
+            Entrance::Front if published.stage().is_open() => Admission::Open,
+            Entrance::Late if published.stage() < Stage::Closing => Admission::Open,
+            Entrance::Late => Admission::Closed,
+            Entrance::ChildOf(parent) if !parent.is_closed() => Admission::Open,
+            Entrance::Front | Entrance::ChildOf(_) => Admission::Refused,
+        };
         let (slot, notify) = registry.admit(parent, site, decide, || Box::new(self.uncounted()))?;
         if notify {
             self.notify();
@@ -74,10 +63,10 @@ impl Scope {
                 limit_lifetime(self, &slot, lifetime);
             }
         }
-        Some(slot)
+        Some(Ticket::new(slot, kind, (*depth).try_into().unwrap_or(u8::MAX)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(
         &self,
         entrance: Entrance<'_>,

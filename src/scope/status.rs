@@ -55,7 +55,7 @@ impl Published {
     #[inline]
     pub(super) fn stage(&self) -> Stage {
         // Acquire: pairs with the Release in `set_status`.
-        Stage::ALL[usize::from(self.stage.load(Ordering::Acquire))]
+        Stage::from_discriminant(self.stage.load(Ordering::Acquire))
     }
 
     pub(super) fn set_status(&self, Status { stage, plan }: Status, wakers: &mut Wakers) {

@@ -101,6 +101,7 @@ impl Ticket {
 
 impl Drop for Ticket {
     /// Finding the scope is a dynamic call, so each step does that only if it has to.
+    #[inline(always)]
     fn drop(&mut self) {
         if self.slot.depth > 0 {
             self.scope().catch_up();

@@ -134,18 +134,20 @@ impl Hold {
     #[cold]
     #[inline(never)]
     fn may_poll_first_or_shared(&mut self, has_own_ending: bool) -> bool {
-        if let Self::Own(ticket) = self {
-            ticket.note_poll();
-            if SEARCH.get() != Search::Off {
-                self.share(has_own_ending);
+        match self {
+            Self::Own(ticket) if SEARCH.get() == Search::Off => {
+                ticket.note_poll();
+                !ticket.is_closed()
             }
+            Self::Own(_) => self.share(has_own_ending),
+            Self::Shared(nested) => nested.as_ref().is_some_and(|it| !it.ticket.is_closed()),
         }
-        !self.ticket().is_closed()
     }
 
-    #[cold]
-    fn share(&mut self, has_own_ending: bool) {
-        let Self::Own(ticket) = mem::replace(self, Self::Shared(None)) else { return };
+    /// False once closed.
+    #[inline(never)]
+    fn share(&mut self, has_own_ending: bool) -> bool {
+        let Self::Own(ticket) = mem::replace(self, Self::Shared(None)) else { return false };
         let (ticket, is_gone) = (SharedTicket::new(ticket), Arc::<AtomicBool>::default());
         let view = || Nested {
             ticket: ticket.clone(),
@@ -155,6 +157,7 @@ impl Hold {
         };
         *self = Self::Shared(Some(Box::new(view())));
         pass_on([view()]);
+        !ticket.is_closed()
     }
 
     /// The caller must have just seen the ticket open.

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::periods::Removed;
 use super::{Id, Node, Nodes, Step};
-use crate::registry::{self, Site, Tally};
+use crate::registry::{CoarseInstant, Site, Tally};
 use crate::schedule::plan::{Stage, Strength};
 use crate::scope::{Held, ShutdownReport};
 use crate::sync::SCOPES_PER_STEP;
@@ -36,9 +36,9 @@ pub(super) struct Draft {
     removed: Removed,
 
     /// How many held slots come from each scope and site, and when the oldest was admitted.
-    places: BTreeMap<(Arc<str>, Site), (u64, coarsetime::Instant)>,
+    places: BTreeMap<(Arc<str>, Site), (u64, CoarseInstant)>,
     sampled: usize,
-    sampled_at: coarsetime::Instant,
+    sampled_at: CoarseInstant,
     oldest: Vec<Held>,
 }
 
@@ -60,7 +60,7 @@ impl Draft {
             removed: Removed::default(),
             places: BTreeMap::new(),
             sampled: 0,
-            sampled_at: registry::coarse_now(),
+            sampled_at: CoarseInstant::now(),
             oldest: Vec::new(),
         }
     }
@@ -139,7 +139,7 @@ impl Draft {
     fn pick_oldest(&mut self) -> bool {
         for _ in 0..PLACES_PER_STEP {
             let Some(((scope, location), (count, born))) = self.places.pop_first() else { break };
-            let age = self.sampled_at.duration_since(born).into();
+            let age = self.sampled_at.duration_since(born);
             let rank = self.oldest.partition_point(|held| held.age >= age);
             if rank < MOST_HELD_LISTED {
                 self.oldest.truncate(MOST_HELD_LISTED - 1);
