@@ -116,17 +116,21 @@ pub(super) struct MessageScanner {
 }
 
 impl MessageScanner {
+    /// Returns the length of the whole messages that `chunk` begins with. That is all of most chunks,
+    /// so their prefixes need not be read a byte at a time.
+    fn read_whole(&mut self, chunk: &[u8]) -> usize {
+        let (mut rest, mut count) = (chunk, usize::from(self.messages_begun));
+        while let Some(after) = after_message(rest) {
+            (rest, count) = (after, count + 1);
+        }
+        self.messages_begun = count.try_into().unwrap_or(u8::MAX);
+        chunk.len() - rest.len()
+    }
+
     /// Returns the offset at which the last whole message ends.
     pub(super) fn read(&mut self, chunk: &[u8]) -> Option<usize> {
-        let (mut at, mut boundary) = (0, None);
-        // Most chunks are whole messages, whose prefixes need not be read a byte at a time.
-        while self.is_between_records()
-            && let Some(after) = after_message(&chunk[at..])
-        {
-            self.messages_begun = self.messages_begun.saturating_add(1);
-            at = chunk.len() - after.len();
-            boundary = Some(at);
-        }
+        let mut at = if self.is_between_records() { self.read_whole(chunk) } else { 0 };
+        let mut boundary = (at > 0).then_some(at);
         while let Some(&byte) = chunk.get(at) {
             if self.prefix_seen == PREFIX {
                 let taken = (chunk.len() - at).min(self.remaining as usize);
