@@ -51,7 +51,7 @@ where
         let peer = peer_of(&io);
         (io, peer)
     });
-    server::hyper::serve(incoming, service, |wrapped| wrapped.body, streams.into())
+    server::hyper::serve(incoming, service, |wrapped| wrapped.body, false, streams.into())
 }
 
 fn peer_of(io: &dyn Any) -> Option<SocketAddr> {

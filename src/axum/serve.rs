@@ -66,7 +66,7 @@ where
     // An empty body takes no allocation.
     let to_body =
         |body: RequestBody<_>| if body.is_end_stream() { Body::empty() } else { Body::new(body) };
-    server::hyper::serve(incoming, app, to_body, streams.into())
+    server::hyper::serve(incoming, app, to_body, true, streams.into())
 }
 
 impl<L: Listener> Listener for Incoming<L> {

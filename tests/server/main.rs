@@ -24,6 +24,7 @@ mod memory;
 
 mod calls;
 mod goaway;
+mod hang_ups;
 mod keep_alive;
 mod last_bytes;
 mod listening;

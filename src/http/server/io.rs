@@ -1,5 +1,6 @@
 //! A connection that can be cut from outside, and that closes without losing its last bytes.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -14,6 +15,11 @@ use crate::registry::Listener;
 
 /// How HTTP/2 begins, and how TLS does, which may have HTTP/2 inside.
 const HTTP2_OPENINGS: [&[u8]; 2] = [b"PRI", &[0x16]];
+
+/// Up to this length, copying a write's pieces together costs less than having the system gather them.
+const LONGEST_JOINED: usize = 4096;
+
+thread_local!(static JOINED: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
 /// A connection whose reads and writes all fail once its [`Connections`](super::Connections) are cut.
 #[pin_project]
@@ -123,7 +129,19 @@ impl<T: AsyncRead + AsyncWrite> AsyncWrite for Connection<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.writer(cx)?.poll_write_vectored(cx, bufs)
+        let io = self.writer(cx)?;
+        if let [only] = bufs {
+            return io.poll_write(cx, only);
+        }
+        if bufs.iter().map(|piece| piece.len()).sum::<usize>() > LONGEST_JOINED {
+            return io.poll_write_vectored(cx, bufs);
+        }
+        let mut joined = JOINED.take();
+        joined.clear();
+        bufs.iter().for_each(|piece| joined.extend_from_slice(piece));
+        let written = io.poll_write(cx, &joined);
+        JOINED.set(joined);
+        written
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -32,6 +32,20 @@ pub(crate) struct RequestBody<B> {
     #[pin]
     pub(crate) body: B,
     pub(super) end: Option<Arc<RequestEnd>>,
+    #[cfg(feature = "hyper")]
+    pub(super) upload: Option<super::hyper::Upload>,
+}
+
+impl<B> RequestBody<B> {
+    #[inline]
+    pub(super) fn new(body: B, end: Option<Arc<RequestEnd>>) -> Self {
+        Self {
+            body,
+            end,
+            #[cfg(feature = "hyper")]
+            upload: None,
+        }
+    }
 }
 
 impl<B: Body<Error: Into<BoxError>>> Body for RequestBody<B> {
@@ -43,9 +57,15 @@ impl<B: Body<Error: Into<BoxError>>> Body for RequestBody<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
-        let this = self.project();
-        let Some(end) = this.end else { return this.body.poll_frame(cx).map_err(Into::into) };
-        let polled = this.body.poll_frame(cx);
+        let mut this = self.project();
+        let polled = this.body.as_mut().poll_frame(cx);
+        #[cfg(feature = "hyper")]
+        if matches!(polled, Poll::Ready(None)) || this.body.is_end_stream() {
+            *this.upload = None;
+        } else if let Some(upload) = this.upload {
+            upload.begin();
+        }
+        let Some(end) = this.end else { return polled.map_err(Into::into) };
         if polled.is_pending() {
             end.reader.register(cx.waker());
         }

@@ -28,7 +28,7 @@ pub(super) fn call<In, Body, F>(
     let end = exchange.request.call.map(|_| Arc::<RequestEnd>::default());
     let served =
         Served { activity: activity.clone(), version: request.version(), end: end.clone() };
-    let request = request.map(|body| to_body(RequestBody { body, end }));
+    let request = request.map(|body| to_body(RequestBody::new(body, end)));
     ServerFuture {
         handler: exchange.call_handler(|| handler(request)),
         exchange,

@@ -20,6 +20,7 @@ use tower_service::Service;
 
 use super::Http1;
 use super::close::{self, Closer};
+use super::hang_up::{HangUpWatch, Upload};
 use super::socket::{Returned, Socket};
 use crate::BoxError;
 use crate::http::server::activity::{Activity, Watcher};
@@ -50,6 +51,7 @@ pub(super) fn run<Io, Peer, In, S, B>(
     builder: Arc<Builder<TokioExecutor>>,
     mut activity: Activity,
     (io, peer): (Box<Connection<Io>>, Option<Peer>),
+    hang_up: Option<HangUpWatch>,
     app: S,
     to_body: impl Fn(RequestBody<Incoming>) -> In + Send + 'static,
 ) -> impl Future<Output = ()> + Send
@@ -64,20 +66,24 @@ where
 {
     activity.http1 = Some(Http1::default());
     let activity = Arc::new(activity);
-    let (socket, returned) = Socket::new(io, activity.clone());
+    let (socket, returned) = Socket::new(io, activity.clone(), hang_up);
     // Made now, so that a drain that begins before the task does is not missed.
     let mut watcher = Watcher::new(activity.clone());
     let service = service_fn(move |mut request: Request<Incoming>| {
+        let mut upload = None;
         if request.version() <= Version::HTTP_11 {
-            activity.http1().begin_request(!request.body().is_end_stream());
+            let has_body = !request.body().is_end_stream();
+            activity.http1().begin_request(has_body);
+            upload = has_body.then(|| Upload::new(&activity));
         }
+        let to_body = |body| to_body(RequestBody { upload, ..body });
         if request.extensions().is_empty() {
             *request.extensions_mut() = PREALLOCATED.clone();
         }
         if let Some(peer) = &peer {
             request.extensions_mut().insert(peer.clone());
         }
-        service::call(&activity, request, &to_body, |request| app.clone().oneshot(request))
+        service::call(&activity, request, to_body, |request| app.clone().oneshot(request))
     });
     let mut idle = Idle::new();
 

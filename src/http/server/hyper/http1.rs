@@ -1,6 +1,6 @@
 //! Where an HTTP/1 connection is in its exchanges, which hyper does not say.
 //!
-//! All of it is read and written by the connection's one task, so plain loads and stores will do.
+//! But for `upload`, only the connection's one task uses it, so plain loads and stores will do.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll};
@@ -10,6 +10,7 @@ use http::response::Parts;
 use http::{StatusCode, Version};
 use http_body::Body;
 
+use super::hang_up::UploadState;
 use crate::BoxError;
 use crate::http::ShutdownBody;
 use crate::http::layer::{Handled, InFlight, Polled};
@@ -29,6 +30,7 @@ pub(in crate::http::server) struct Http1 {
     /// A WebSocket's ticket, until the response that upgrades to it is written.
     upgrade: Mutex<Option<Ticket>>,
     is_upgrading: Flag,
+    pub(super) upload: UploadState,
 
     /// These three are cleared by the task when it has seen them.
     pub(super) began_request: Flag,
@@ -76,10 +78,16 @@ impl Http1 {
         self.request_had_body.set(has_body);
     }
 
+    /// Whether a handler or a response's body is still at work.
+    #[inline]
+    pub(super) fn has_open_request(&self) -> bool {
+        self.open.load(Ordering::Relaxed) > 0
+    }
+
     /// Whether a request has yet to be answered to the last byte.
     #[inline]
     pub(super) fn is_busy(&self) -> bool {
-        self.open.load(Ordering::Relaxed) > 0 || self.awaits_flush.get()
+        self.has_open_request() || self.awaits_flush.get()
     }
 
     #[inline]

@@ -2,9 +2,11 @@
 //!
 //! `connection` is one connection's task. hyper gets a `socket` that reports to `http1` and comes
 //! back when hyper is done, for `close`. After a WebSocket upgrade, the task goes on in `websocket`.
+//! `hang_up` notices a client that has left.
 
 mod close;
 mod connection;
+mod hang_up;
 mod http1;
 mod socket;
 pub(crate) mod takeover;
@@ -22,6 +24,8 @@ use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tower_service::Service;
 
+use self::hang_up::HangUpWatch;
+pub(super) use self::hang_up::Upload;
 pub(super) use self::http1::{Http1, Http1Response};
 use super::activity::Activity;
 use super::request_body::RequestBody;
@@ -31,11 +35,13 @@ use crate::BoxError;
 use crate::http::ShutdownLayer;
 
 /// Serves each connection of `incoming`. Its peer goes into the extensions of its requests, and
-/// `to_body` gives their bodies the type that `service` takes.
+/// `to_body` gives their bodies the type that `service` takes. Only if it `keeps_wrapper` can we tell
+/// when a body has been read, which `hang_up` must know to take over from hyper.
 pub(crate) fn serve<Io, Peer, In, S, B>(
     incoming: impl Stream<Item = (Io, Option<Peer>)> + Send + 'static,
     service: S,
     to_body: impl Fn(RequestBody<Incoming>) -> In + Copy + Send + 'static,
+    keeps_wrapper: bool,
     layer: ShutdownLayer,
 ) -> Serve
 where
@@ -50,6 +56,7 @@ where
     let mut builder = Builder::new(TokioExecutor::new());
     // WebSockets over HTTP/2 need it.
     builder.http2().enable_connect_protocol();
+    builder.http1().half_close(keeps_wrapper);
     let builder = Arc::new(builder);
 
     let connections = Connections::new(layer.manager());
@@ -60,6 +67,7 @@ where
     let layer = layer.served();
     Serve::new(connections, incoming, accepting, move |client| {
         let activity = Activity::new(serving.clone(), layer.clone());
-        tokio::spawn(connection::run(builder.clone(), activity, client, service.clone(), to_body));
+        let (builder, hang_up) = (builder.clone(), keeps_wrapper.then(HangUpWatch::default));
+        tokio::spawn(connection::run(builder, activity, client, hang_up, service.clone(), to_body));
     })
 }

@@ -1,6 +1,5 @@
 //! The connection as hyper sees it, and after an upgrade as the handler does.
 
-use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::mem;
 use std::pin::Pin;
@@ -10,16 +9,12 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 
+use super::hang_up::HangUpWatch;
 use super::websocket::{self, HandlerEnd, WebSocket};
 use crate::http::server::Connection;
 use crate::http::server::activity::Activity;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-
-/// Up to this length, copying a write's pieces together costs less than having the system gather them.
-const LONGEST_JOINED: usize = 4096;
-
-thread_local!(static JOINED: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
 /// What the connection's task gets back.
 pub(super) enum Returned<T> {
@@ -33,6 +28,8 @@ pub(super) struct Socket<T> {
     activity: Arc<Activity>,
     /// What is left of the preface, while the input matches it.
     preface: &'static [u8],
+    /// Absent if hyper watches for itself.
+    hang_up: Option<HangUpWatch>,
 }
 
 enum State<T> {
@@ -45,9 +42,11 @@ impl<T> Socket<T> {
     pub(super) fn new(
         io: Box<Connection<T>>,
         activity: Arc<Activity>,
+        hang_up: Option<HangUpWatch>,
     ) -> (Self, oneshot::Receiver<Returned<T>>) {
         let (give_back, returned) = oneshot::channel();
-        (Self { state: State::Http(io, give_back), activity, preface: HTTP2_PREFACE }, returned)
+        let state = State::Http(io, give_back);
+        (Self { state, activity, preface: HTTP2_PREFACE, hang_up }, returned)
     }
 
     #[inline]
@@ -74,6 +73,31 @@ macro_rules! forward {
     };
 }
 
+/// Each of hyper's turns ends in a flush or in a write that must wait, so those are where we look.
+impl<T: AsyncRead + Unpin> Socket<T> {
+    #[inline]
+    fn look_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        match (&mut self.state, &mut self.hang_up, self.activity.http1()) {
+            (State::Http(io, _), Some(watch), connection) if connection.has_open_request() => {
+                watch.look(connection, Pin::new(io), cx)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn look_if_stalled<O>(
+        &mut self,
+        polled: Poll<io::Result<O>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<O>> {
+        if polled.is_pending() {
+            self.look_for_hang_up(cx)?;
+        }
+        polled
+    }
+}
+
 impl<T: AsyncRead + Unpin> AsyncRead for Socket<T> {
     #[inline]
     fn poll_read(
@@ -82,7 +106,10 @@ impl<T: AsyncRead + Unpin> AsyncRead for Socket<T> {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
-        ready!(forward!(self.poll_read(cx, buf)))?;
+        match self.hang_up.as_mut().and_then(|it| it.unread.take_if(|_| buf.remaining() > 0)) {
+            Some(byte) => buf.put_slice(&[byte]),
+            None => ready!(forward!(self.poll_read(cx, buf)))?,
+        }
         self.note_read(&buf.filled()[before..]);
         Poll::Ready(Ok(()))
     }
@@ -95,7 +122,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Socket<T> {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        forward!(self.poll_write(cx, buf))
+        let written = forward!(self.poll_write(cx, buf));
+        self.look_if_stalled(written, cx)
     }
 
     #[inline]
@@ -104,15 +132,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Socket<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if bufs.iter().map(|piece| piece.len()).sum::<usize>() > LONGEST_JOINED {
-            return forward!(self.poll_write_vectored(cx, bufs));
-        }
-        let mut joined = JOINED.take();
-        joined.clear();
-        bufs.iter().for_each(|piece| joined.extend_from_slice(piece));
-        let written = forward!(self.poll_write(cx, &joined));
-        JOINED.set(joined);
-        written
+        let written = forward!(self.poll_write_vectored(cx, bufs));
+        self.look_if_stalled(written, cx)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -122,15 +143,17 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Socket<T> {
     /// hyper calls this when it has written all that it had.
     #[inline]
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(forward!(self.poll_flush(cx)))?;
+        let flushed = forward!(self.poll_flush(cx));
+        ready!(self.look_if_stalled(flushed, cx))?;
         if let Some(ticket) = self.activity.http1().flushed(cx)
             && let State::Http(io, give_back) = mem::replace(&mut self.state, State::Gone)
         {
-            let (websocket, handler_end) = websocket::begin(io, ticket);
+            let unread = self.hang_up.as_ref().and_then(|watch| watch.unread);
+            let (websocket, handler_end) = websocket::begin(io, unread.as_slice(), ticket);
             let _ = give_back.send(Returned::WebSocket(Box::new(websocket)));
             self.state = State::WebSocket(Box::new(handler_end));
         }
-        Poll::Ready(Ok(()))
+        Poll::Ready(self.look_for_hang_up(cx))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -47,8 +47,14 @@ pub(super) struct WebSocket<T> {
 
 pub(super) struct HandlerEnd<T>(User<Scanned<T>, DuplexStream>);
 
-pub(super) fn begin<T>(io: Box<Connection<T>>, ticket: Ticket) -> (WebSocket<T>, HandlerEnd<T>) {
-    let (sent, received) = Default::default();
+/// `read_early` has left `io` already, and reaches the handler by another way.
+pub(super) fn begin<T>(
+    io: Box<Connection<T>>,
+    read_early: &[u8],
+    ticket: Ticket,
+) -> (WebSocket<T>, HandlerEnd<T>) {
+    let (sent, mut received) = (FrameScanner::default(), FrameScanner::default());
+    received.scan(read_early);
     let (socket, user) = takeover::lend(Scanned { io, sent, received });
     (WebSocket { socket, ticket }, HandlerEnd(user))
 }
