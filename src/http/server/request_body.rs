@@ -60,10 +60,12 @@ impl<B: Body<Error: Into<BoxError>>> Body for RequestBody<B> {
         let mut this = self.project();
         let polled = this.body.as_mut().poll_frame(cx);
         #[cfg(feature = "hyper")]
-        if matches!(polled, Poll::Ready(None)) || this.body.is_end_stream() {
-            *this.upload = None;
-        } else if let Some(upload) = this.upload {
-            upload.begin();
+        if let Some(upload) = this.upload {
+            if matches!(polled, Poll::Ready(None)) || this.body.is_end_stream() {
+                *this.upload = None;
+            } else {
+                upload.begin();
+            }
         }
         let Some(end) = this.end else { return polled.map_err(Into::into) };
         if polled.is_pending() {
