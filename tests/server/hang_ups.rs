@@ -156,6 +156,8 @@ async fn a_handler_is_dropped_whatever_it_has_done_with_a_whole_body() {
 #[tokio::test(start_paused = true)]
 async fn a_handler_whose_upload_is_cut_gets_the_error_and_can_clean_up() {
     let stores = async |State(log): State<Log>, mut body: Body| {
+        // So that its first read finds a part waiting.
+        sleep(ms(15)).await;
         while let Ok(_frame) = body.frame().await.unwrap() {
             sleep(ms(100)).await;
         }
