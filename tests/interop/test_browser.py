@@ -1,4 +1,4 @@
-"""Chromium against the sse example and its page."""
+"""Chromium against the sse example and its page, and against the restart example."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 from clients.chromium import launch_options
+from deploy.systemd import Supervisor
 from processes import PATIENCE, Server
 
 # The page keeps only its newest rows, so note each as it is added.
@@ -25,6 +26,12 @@ OPEN_SOCKET = """() => {
   const socket = new WebSocket(`ws://${location.host}/ws?every_ms=10`);
   socket.onmessage = event => heard.push(event.data);
   socket.onclose = ({ code, wasClean }) => window.ending = { code, wasClean };
+}"""
+
+OPEN_SOURCE = """() => {
+  window.heard = [];
+  const source = new EventSource("/events");
+  for (const name of ["message", "shutdown"]) source.addEventListener(name, () => heard.push(name));
 }"""
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -103,6 +110,22 @@ class BrowserTest(unittest.TestCase):
         self.assertEqual(server.wait(), 0, server.output())
         server.start()
         self.assert_feed_carries_on(late)
+
+    def test_event_source_leaves_its_kept_connection_for_the_successor(self):
+        supervisor = self.enterContext(Supervisor())
+        old = supervisor.start(grace=600)
+        # The first holds the drain open. The second has an idle connection to the old process.
+        early, late = self.open(old), self.open(old)
+        early.evaluate(OPEN_SOURCE)
+        early.wait_for_function("heard.length")
+        supervisor.start()
+        old.signal()
+        self.assertEqual(supervisor.next_message(old), "STOPPING=1")
+
+        late.evaluate(OPEN_SOURCE)
+        late.wait_for_function("heard.length >= 2")
+        self.assertEqual(late.evaluate("heard.slice(0, 2)"), ["shutdown", "message"])
+        self.assertTrue(old.is_running(), "it should be draining, and not simply gone")
 
     def test_websocket_is_closed_with_service_restart(self):
         server = self.enterContext(Server("sse", grace=0))

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Version};
 use http_body_util::Full;
-use stream_shutdown::http::{ShutdownLayer, Verdict};
+use stream_shutdown::http::{BodyEnding, ShutdownLayer, Verdict};
 use stream_shutdown::{Permit, ShutdownManager};
 use tower::{Layer, Service, ServiceExt, service_fn};
 
@@ -263,6 +263,43 @@ async fn only_http1_of_known_length_loses_keep_alive_and_not_for_an_upgrade() {
     let upgrade = Response::builder().status(101).header("connection", "upgrade");
     let upgrade = upgrade.body(http_body_util::Empty::new()).unwrap();
     assert_eq!(through(&streams, get(), upgrade).headers()["connection"], "upgrade");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_event_stream_loses_keep_alive_unless_it_will_break() {
+    let (streams, _permit) = draining();
+    let ending = |ending| ShutdownLayer::new(&streams).ending(ending);
+    let serves_all = ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve);
+    for (layer, breaks) in [
+        (ShutdownLayer::new(&streams), false),
+        (ending(BodyEnding::last_bytes(|_| "data: bye\n\n")), false),
+        (ending(BodyEnding::broken()), true),
+    ] {
+        let inner = through(layer.clone(), get(), source(SSE).1);
+        let nested = Reader::new(through(serves_all.clone(), get(), inner));
+        for mut reader in [ask(layer, get(), SSE).0, nested] {
+            // A body pauses once before it breaks.
+            assert_eq!(reader.read().read().error.is_some(), breaks);
+            assert_eq!(reader.header("connection"), (!breaks).then_some("close"));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_one_that_a_predicate_admits_too_late() {
+    let (streams, _permit) = draining();
+    let layer = ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve);
+    assert_eq!(ask(layer.clone(), get(), SSE).0.header("connection"), None);
+    streams.closed().await;
+    let (reader, _) = ask(layer.clone(), get(), SSE);
+    assert_eq!(reader.names(), ["shutdown"]);
+    assert_eq!(reader.header("connection"), Some("close"));
+
+    let (_writer, mut compressed) = source(SSE);
+    compressed.headers_mut().insert("content-encoding", "gzip".parse().unwrap());
+    let mut reader = Reader::new(through(layer, get(), compressed));
+    assert!(reader.read().read().error.is_some());
+    assert_eq!(reader.header("connection"), None);
 }
 
 #[test]

@@ -59,6 +59,10 @@ impl BodyEnding {
     pub(super) fn is_event(&self) -> bool {
         matches!(self.0, Choice::Event)
     }
+
+    pub(super) fn is_broken(&self) -> bool {
+        matches!(self.0, Choice::Broken)
+    }
 }
 
 impl fmt::Debug for BodyEnding {

@@ -157,7 +157,6 @@ fn named(media_type: &[u8]) -> Option<&'static dyn Format> {
     FORMATS.into_iter().find(|format| format.is_named(media_type))
 }
 
-#[cfg(feature = "axum")]
 pub(crate) fn of_content(headers: &HeaderMap) -> &'static dyn Format {
     media_type(headers).and_then(named).unwrap_or(&chunks::Chunks)
 }
@@ -195,6 +194,17 @@ pub(crate) fn scanner(format: &dyn Format, response: &HeaderMap) -> Box<dyn Scan
     } else {
         format.scanner(response)
     }
+}
+
+/// Whether a stream that is sent as its head and its ending alone is sure to end cleanly.
+pub(crate) fn refuses_cleanly(
+    response: &HeaderMap,
+    request: &RequestInfo,
+    chosen: Option<&BodyEnding>,
+) -> bool {
+    of_content(response).refuses_by_ending(request)
+        && !headers::is_compressed(response)
+        && !chosen.is_some_and(BodyEnding::is_broken)
 }
 
 /// What a request gets in place of its handler's response.

@@ -61,9 +61,9 @@ impl<B> ShutdownBody<B> {
         mut streaming: Box<Streaming>,
         refusal: Option<ShutdownInProgress>,
     ) -> Self {
-        let (in_flight, is_refusal) = (InFlight::stream(&streaming.delivery), refusal.is_some());
+        let in_flight = InFlight::stream(&streaming.delivery);
         streaming.begin(refusal);
-        Self::of(source, Mode::Streaming(streaming), Some(in_flight)).refusal_if(is_refusal)
+        Self::of(source, Mode::Streaming(streaming), Some(in_flight))
     }
 
     pub(super) fn refusal_if(self, is_refusal: bool) -> Self {
@@ -76,10 +76,7 @@ impl<B> ShutdownBody<B> {
     pub(super) fn guard_chunks(&mut self, is_http1: bool) {
         self.guards_from = Some(if is_http1 { LONG_CHUNK } else { 1 });
     }
-}
 
-#[cfg(any(feature = "hyper", feature = "tonic"))]
-impl<B> ShutdownBody<B> {
     #[inline]
     pub(crate) fn is_refusal(&self) -> bool {
         self.is_refusal

@@ -176,6 +176,9 @@ impl Exchange {
             return self.reply_or_refuse(layer, head, source, format, permit);
         }
         let permit = permit.into_ticket();
+        // To its client, a stream that is closed before its head is no different from a refused one.
+        let is_refusal =
+            is_refused || (format.refuses_by_ending(&self.request) && permit.is_closed());
 
         // A handler that has chosen an ending has counted the refusal of its own stream.
         let refusal = is_refused.then(|| match self.handler_chose_ending {
@@ -202,10 +205,10 @@ impl Exchange {
         let stages = (settings.announces && !is_refused).then(|| settings.manager.stages());
         if !(settings.is_served && self.is_outermost) {
             let delivery = Some(delivery.clone());
-            head.extensions.insert(Handled { delivery, is_refusal: is_refused, upgrade: None });
+            head.extensions.insert(Handled { delivery, is_refusal, upgrade: None });
         }
         let streaming = Streaming::new(scanner, delivery, tickets, stages);
-        ShutdownBody::streaming(source, streaming, refusal)
+        ShutdownBody::streaming(source, streaming, refusal).refusal_if(is_refusal)
     }
 
     /// Once closing has begun, a stream is refused in place of its head, which clients retry. Only
@@ -233,8 +236,25 @@ impl Exchange {
         if self.is_outermost {
             body.guard_chunks(self.is_http1);
             if self.is_http1 && layer.scope().stage() != Stage::Running {
-                end_keep_alive(head, body.has_length());
+                self.end_keep_alive(head, body);
             }
+        }
+    }
+
+    /// Not on a chunked body that may break: with `Connection: close`, Node's fetch would take it for
+    /// complete. A refused event stream needs it, or its client would retry on this connection for
+    /// as long as we drain, and never reach another server.
+    #[cold]
+    fn end_keep_alive<B: Body>(&self, head: &mut Parts, body: &ShutdownBody<B>) {
+        let has_length = body.has_length() || head.headers.contains_key(CONTENT_LENGTH);
+        let is_clean_refusal = match body.in_flight() {
+            Some(InFlight::Stream(holder)) if body.is_refusal() => {
+                format::refuses_cleanly(&head.headers, &self.request, holder.delivery.ending())
+            }
+            _ => false,
+        };
+        if (has_length || is_clean_refusal) && head.status != StatusCode::SWITCHING_PROTOCOLS {
+            head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
     }
 }
@@ -242,16 +262,6 @@ impl Exchange {
 pub(crate) fn log_refusal(scope: &Scope, path: Option<&str>) {
     let (name, stage) = (&scope.policy().name, scope.stage());
     contain(|| tracing::debug!(scope = ?name, %stage, path, "refused a request"));
-}
-
-/// Only with a known length: Node's fetch takes a chunked body that says `Connection: close` for
-/// complete however it ends.
-#[cold]
-fn end_keep_alive(head: &mut Parts, body_has_length: bool) {
-    let has_length = body_has_length || head.headers.contains_key(CONTENT_LENGTH);
-    if has_length && head.status != StatusCode::SWITCHING_PROTOCOLS {
-        head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
-    }
 }
 
 /// A response that has lost its source is sent uncompressed, so that it can take an ending.
