@@ -7,17 +7,19 @@ use std::io;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::extract::{State, WebSocketUpgrade};
+use axum::extract::{Request, State, WebSocketUpgrade};
 use axum::response::Sse;
 use axum::routing::{any, post};
 use futures::channel::mpsc;
 use futures::{FutureExt, StreamExt, stream};
+use http::StatusCode;
 use http_body_util::BodyExt;
+use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::sleep;
 
 use crate::client::LONG;
-use crate::memory::{Memory, Pipes, head, ms, read_until};
+use crate::memory::{Memory, Pipes, head, ms, read_rest, read_until};
 use crate::server::{event, manager, three_events};
 
 /// Where a handler says what has become of it.
@@ -190,6 +192,36 @@ async fn what_is_sent_while_a_handler_waits_is_not_lost() {
         }
         let reply = read_until(&mut peer.client, ">").await;
         assert!(reply.starts_with("HTTP/1.1 200") && reply.ends_with("<hello>"), "{reply}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_response_reaches_a_client_that_has_closed_its_own_half() {
+    // More than the pipe holds.
+    let page = "a".repeat(4000);
+    // The other two use hyper's own watch for a hang-up, which cuts it short.
+    let [_, mut peer, _] = Peer::of_each(Router::new().route("/", any(page.clone())));
+    peer.send(head("GET /")).await;
+    peer.hang_up().await;
+    assert!(read_rest(peer.client).await.ends_with(&page));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_byte_that_is_sent_before_an_upgrade_outlasts_an_empty_read() {
+    let echoes = async |request: Request| {
+        sleep(ms(100)).await;
+        tokio::spawn(async {
+            let mut io = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+            assert_eq!(io.read(&mut []).await.unwrap(), 0);
+            let byte = io.read_u8().await.unwrap();
+            io.write_u8(byte).await.unwrap();
+        });
+        (StatusCode::SWITCHING_PROTOCOLS, [("upgrade", "echo"), ("connection", "upgrade")])
+    };
+    for mut peer in Peer::of_each(Router::new().route("/", any(echoes))) {
+        peer.send("GET / HTTP/1.1\r\nconnection: upgrade\r\nupgrade: echo\r\n\r\n").await;
+        peer.send("!").await;
+        assert!(read_rest(peer.client).await.ends_with("\r\n\r\n!"), "{}", peer.server);
     }
 }
 
