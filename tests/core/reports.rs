@@ -111,6 +111,15 @@ fn held_streams_are_grouped_by_scope_and_place_with_the_oldest_first() {
 }
 
 #[test]
+fn an_age_counts_whole_seconds_too() {
+    let manager = ShutdownManager::close_immediately();
+    let _held = idle(&manager);
+    // Ages are read from the real clock.
+    thread::sleep(ms(1100));
+    assert!((ms(1050)..PATIENCE).contains(&manager.report().held()[0].age()));
+}
+
+#[test]
 fn at_most_16_places_are_listed() {
     let manager = ShutdownManager::close_immediately();
     let _streams: Vec<_> = (0..20).map(|n| idle(&manager.scope(n.to_string()).build())).collect();

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode, Version};
 use http_body_util::Full;
 use stream_shutdown::http::{BodyEnding, ShutdownLayer, Verdict};
-use stream_shutdown::{Permit, ShutdownManager};
+use stream_shutdown::{Permit, ShutdownManager, Stage};
 use tower::{Layer, Service, ServiceExt, service_fn};
 
 use crate::harness::*;
@@ -346,4 +346,15 @@ fn the_service_gives_access_to_what_it_wraps() {
     let mut service = ShutdownLayer::new(&immediate()).layer(1);
     *service.get_mut() += 1;
     assert_eq!((*service.get_ref(), service.into_inner()), (2, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_arrives_during_the_spread_is_not_admitted() {
+    let streams = ShutdownManager::builder().spread(GRACE).build();
+    let _open = [(); 2].map(|()| open(&streams, SSE));
+    streams.shutdown();
+    assert_eq!(streams.stage(), Stage::Closing);
+    let (reader, ran) = ask(&streams, request("POST", "/", &[]), SSE);
+    assert!(ran);
+    assert_eq!(reader.head.status, StatusCode::SERVICE_UNAVAILABLE);
 }
