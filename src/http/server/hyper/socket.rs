@@ -105,8 +105,12 @@ impl<T: AsyncRead + Unpin> AsyncRead for Socket<T> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        // An empty read would be taken for the end of the input, or wait for a byte that we hold already.
+        if buf.remaining() == 0 {
+            return Poll::Ready(Ok(()));
+        }
         let before = buf.filled().len();
-        match self.hang_up.as_mut().and_then(|it| it.unread.take_if(|_| buf.remaining() > 0)) {
+        match self.hang_up.as_mut().and_then(|watch| watch.unread.take()) {
             Some(byte) => buf.put_slice(&[byte]),
             None => ready!(forward!(self.poll_read(cx, buf)))?,
         }
