@@ -170,15 +170,14 @@ impl Exchange {
         is_refused: bool,
     ) -> ShutdownBody<B> {
         let (settings, scope) = (&layer.0, layer.scope());
-        let can_end_at_once =
-            format.refuses_by_ending(&self.request) || self.request.watches_health;
+        let refuses_by_ending = format.refuses_by_ending(&self.request);
+        let can_end_at_once = refuses_by_ending || self.request.watches_health;
         if !can_end_at_once && permit.is_closed() {
             return self.reply_or_refuse(layer, head, source, format, permit);
         }
         let permit = permit.into_ticket();
         // To its client, a stream that is closed before its head is no different from a refused one.
-        let is_refusal =
-            is_refused || (format.refuses_by_ending(&self.request) && permit.is_closed());
+        let is_refusal = is_refused || (refuses_by_ending && permit.is_closed());
 
         // A handler that has chosen an ending has counted the refusal of its own stream.
         let refusal = is_refused.then(|| match self.handler_chose_ending {

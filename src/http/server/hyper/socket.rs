@@ -105,7 +105,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Socket<T> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // An empty read would be taken for the end of the input, or wait for a byte that we hold already.
+        // An empty read would look like the end of the input, or wait while we hold a byte.
         if buf.remaining() == 0 {
             return Poll::Ready(Ok(()));
         }
