@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from clients.chromium import launch_options
 from deploy.systemd import Supervisor
-from processes import PATIENCE, Server
+from processes import PATIENCE, Server, wait_for
 
 # The page keeps only its newest rows, so note each as it is added.
 RECORD_IDS = """
@@ -121,6 +121,8 @@ class BrowserTest(unittest.TestCase):
         supervisor.start()
         old.signal()
         self.assertEqual(supervisor.next_message(old), "STOPPING=1")
+        # That message comes before the drain begins.
+        wait_for("the drain", lambda: "stage=draining" in old.output())
 
         late.evaluate(OPEN_SOURCE)
         late.wait_for_function("heard.length >= 2")

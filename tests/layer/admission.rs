@@ -244,7 +244,7 @@ fn a_predicate_is_not_asked_while_admission_is_open() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_http1_of_known_length_loses_keep_alive_and_not_for_an_upgrade() {
+async fn a_served_response_loses_keep_alive_only_on_http1_with_a_length_and_no_upgrade() {
     let streams = ShutdownManager::builder().readiness_delay(GRACE).build();
     let page = |request| through(&streams, request, Response::new(Full::<Bytes>::from("page")));
     assert!(!page(get()).headers().contains_key("connection"));
@@ -286,7 +286,7 @@ async fn a_refused_event_stream_loses_keep_alive_unless_it_will_break() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn so_does_one_that_a_predicate_admits_too_late() {
+async fn an_event_stream_that_a_predicate_admits_too_late_loses_keep_alive() {
     let (streams, _permit) = draining();
     let layer = ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve);
     assert_eq!(ask(layer.clone(), get(), SSE).0.header("connection"), None);

@@ -157,17 +157,22 @@ async fn a_handler_is_dropped_whatever_it_has_done_with_a_whole_body() {
 
 #[tokio::test(start_paused = true)]
 async fn a_handler_whose_upload_is_cut_gets_the_error_and_can_clean_up() {
-    let stores = async |State(log): State<Log>, mut body: Body| {
-        // So that its first read finds a part waiting.
-        sleep(ms(15)).await;
-        while let Ok(_frame) = body.frame().await.unwrap() {
+    let stores = |pause| {
+        async move |State(log): State<Log>, mut body: Body| {
+            if let Some(pause) = pause {
+                sleep(pause).await;
+            }
+            while let Ok(_frame) = body.frame().await.unwrap() {
+                sleep(ms(100)).await;
+            }
+            drop(body);
             sleep(ms(100)).await;
+            log.unbounded_send("cleaned up").unwrap();
         }
-        drop(body);
-        sleep(ms(100)).await;
-        log.unbounded_send("cleaned up").unwrap();
     };
-    for mut peer in Peer::of_each(Router::new().route("/", post(stores))) {
+    // After a pause, its first read finds a part waiting.
+    let apps = [None, Some(ms(15))].map(|pause| Router::new().route("/", post(stores(pause))));
+    for mut peer in apps.into_iter().flat_map(Peer::of_each) {
         for part in [POST, "h", "e"] {
             peer.send(part).await;
         }
