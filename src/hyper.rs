@@ -9,18 +9,19 @@ use http::{Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
 use tokio::net::TcpStream;
+use tower::ServiceExt;
 use tower_service::Service;
 
-use crate::BoxError;
-use crate::http::server::listener::{self, Sealed};
+use crate::http::server::listener::{self, IntoIncoming};
 use crate::http::{Serve, ShutdownLayer, server};
+use crate::scope::BoxError;
 
 /// Serves HTTP/1 and HTTP/2 with a tower service until the manager has shut down and the last bytes
 /// have left, whatever the clients do, and returns the report.
 ///
 /// `streams` is a `&ShutdownManager`, or a [`ShutdownLayer`] with settings of its own; the layer says
 /// what each kind of response gets. Over plain TCP, a request's extensions have the peer's
-/// [`SocketAddr`]. A client has 30 seconds to send the head of an HTTP/1 request.
+/// [`SocketAddr`]. A new connection has 30 seconds to send its first request.
 ///
 /// ```no_run
 /// # use std::time::Duration;
@@ -29,7 +30,7 @@ use crate::http::{Serve, ShutdownLayer, server};
 /// let service = tower::service_fn(async |_request: http::Request<hyper::body::Incoming>| {
 ///     Ok::<_, std::convert::Infallible>(http::Response::new(String::from("hello")))
 /// });
-/// let streams = ShutdownManager::with_grace_period(Duration::from_secs(10));
+/// let streams = ShutdownManager::with_grace_period(Duration::from_secs(3));
 /// streams.shutdown_on_signal()?;
 /// let report = stream_shutdown::hyper::serve(listener, service, &streams).await?;
 /// # Ok(()) }
@@ -47,11 +48,15 @@ where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     Kind: 'static,
 {
-    let incoming = listener::retrying(listener.into_incoming()).map(|io| {
-        let peer = peer_of(&io);
-        (io, peer)
+    let incoming = listener::retrying(listener.into_incoming()).map(move |io| {
+        let (peer, service) = (peer_of(&io), service.clone());
+        let handler = move |mut request: Request<Incoming>, _: &_| {
+            peer.map(|peer| request.extensions_mut().insert(peer));
+            service.clone().oneshot(request)
+        };
+        (io, handler)
     });
-    server::hyper::serve(incoming, service, |wrapped| wrapped.body, false, streams.into())
+    server::hyper::serve(incoming, streams.into())
 }
 
 fn peer_of(io: &dyn Any) -> Option<SocketAddr> {
@@ -64,6 +69,6 @@ fn peer_of(io: &dyn Any) -> Option<SocketAddr> {
 #[diagnostic::on_unimplemented(
     note = "pass a `tokio::net::TcpListener`, a `UnixListener`, or a stream of connections"
 )]
-pub trait Listener<Kind>: Sealed<Kind> {}
+pub trait Listener<Kind>: IntoIncoming<Kind> {}
 
-impl<L: Sealed<Kind>, Kind> Listener<Kind> for L {}
+impl<L: IntoIncoming<Kind>, Kind> Listener<Kind> for L {}

@@ -10,7 +10,7 @@
 //! use stream_shutdown::ShutdownManager;
 //!
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-//! let streams = ShutdownManager::with_grace_period(Duration::from_secs(10));
+//! let streams = ShutdownManager::with_grace_period(Duration::from_secs(3));
 //! let mut updates = streams.track(stream::pending::<String>());
 //!
 //! let report = streams.shutdown().await;
@@ -42,7 +42,7 @@
 //! | `client` | `client::resume`: a stream that carries on across restarts |
 //! | `lifecycle` | ordered start and stop hooks, workers and probes; part of `axum` and `tonic` |
 //! | `signal` | `shutdown_on_signal`; part of `lifecycle` |
-//! | `metrics` | the gauge `stream_shutdown_open_streams{scope}` and the counter `stream_shutdown_endings_total{scope, reason}`; install the recorder before the first stream |
+//! | `metrics` | the gauge `stream_shutdown_open_streams{scope}` and the counter `stream_shutdown_endings_total{scope, reason}` |
 //! | `metrics-024` | the same, for an exporter built on metrics 0.24; `metrics` means 0.25 |
 
 #![forbid(unsafe_code)]
@@ -61,13 +61,11 @@ mod stream;
 
 mod manager;
 
-#[cfg(feature = "lifecycle")]
-pub mod lifecycle;
-// It has a feature of its own, so it is built without the rest of its folder.
 #[cfg(feature = "signal")]
-#[path = "lifecycle/signal/mod.rs"]
 mod signal;
 
+#[cfg(feature = "lifecycle")]
+pub mod lifecycle;
 #[cfg(feature = "tower")]
 pub mod query;
 

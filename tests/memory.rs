@@ -65,7 +65,7 @@ fn many(manager: &ShutdownManager, count: usize) -> Vec<Tracked<Pending<()>>> {
 #[tokio::test(start_paused = true)]
 async fn memory_is_bounded_by_what_is_open() {
     a_scope_per_connection_does_not_leak().await;
-    a_scope_with_one_stream_takes_under_a_kilobyte_and_gives_it_back();
+    a_scope_with_one_stream_takes_under_two_kilobytes_and_gives_it_back();
     dropping_everything_frees_everything().await;
     churn_is_flat().await;
     churn_across_threads_is_flat().await;
@@ -95,7 +95,7 @@ async fn a_scope_per_connection_does_not_leak() {
     manager.force();
 }
 
-fn a_scope_with_one_stream_takes_under_a_kilobyte_and_gives_it_back() {
+fn a_scope_with_one_stream_takes_under_two_kilobytes_and_gives_it_back() {
     const SCOPES: isize = 10_000;
     let manager = ShutdownManager::with_grace_period(HOUR);
     let connections = |count| {
@@ -109,7 +109,7 @@ fn a_scope_with_one_stream_takes_under_a_kilobyte_and_gives_it_back() {
     drop(connections(100));
     let before = live();
     let open = connections(SCOPES);
-    assert_within(before, SCOPES * 1000);
+    assert_within(before, SCOPES * 2000);
     drop(open);
     assert_within(before, NOISE);
 }

@@ -1,9 +1,11 @@
 //! Whose admission a helper asks for.
 
+use std::panic::Location;
+
+use crate::http::layer::Exchange;
 use crate::manager::ShutdownManager;
-use crate::registry::Site;
-use crate::scope::{Kind, Scope, ShutdownInProgress, Ticket};
-use crate::stream::Permit;
+use crate::registry::Kind;
+use crate::stream::{Permit, current};
 
 /// What [`sse`](super::sse) and [`websocket`](super::websocket) track with: a [`ShutdownManager`], or
 /// a [`Permit`], which admits even while draining.
@@ -15,27 +17,22 @@ impl Admit for ShutdownManager {}
 impl Admit for Permit {}
 
 pub(super) trait Enter {
-    fn stream(&self, site: Site) -> Result<Ticket, ShutdownInProgress>;
-
-    fn tracked_in(&self) -> Scope;
+    /// Admits the response that a handler is making as a stream. If that is refused, the exchange's
+    /// record is closed.
+    #[track_caller]
+    fn enter(&self) -> Exchange;
 }
 
 impl Enter for ShutdownManager {
-    fn stream(&self, site: Site) -> Result<Ticket, ShutdownInProgress> {
-        self.enter(Kind::Stream, site)
-    }
-
-    fn tracked_in(&self) -> Scope {
-        self.as_scope().clone()
+    fn enter(&self) -> Exchange {
+        let scope = self.as_scope();
+        let ticket = current::admit(scope, Kind::Stream, Location::caller());
+        Exchange::by_hand(scope.clone(), ticket.ok_or_else(|| scope.refuse()))
     }
 }
 
 impl Enter for Permit {
-    fn stream(&self, site: Site) -> Result<Ticket, ShutdownInProgress> {
-        self.child(Kind::Stream, site)
-    }
-
-    fn tracked_in(&self) -> Scope {
-        self.ticket().scope().clone()
+    fn enter(&self) -> Exchange {
+        Exchange::by_hand(self.work().scope(), self.child(Kind::Stream, Location::caller()))
     }
 }

@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 
-use crate::http::layer::PROBES;
+use crate::http::format::PROBES;
 use crate::lifecycle::{ProbeFailure, Probes};
 
 /// Routes for `/healthz` and `/readyz`, from [`Probes`] or a `&ShutdownManager`.

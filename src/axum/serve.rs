@@ -1,72 +1,62 @@
 //! axum's server on the timeline.
 
-use std::any::Any;
 use std::fmt::Debug;
 use std::io;
 
-use axum::Router;
-use axum::body::{Body, Bytes, HttpBody};
+use axum::body::Body;
 use axum::extract::{ConnectInfo, Request};
-use axum::response::Response;
 use axum::serve::Listener;
-use futures_util::stream;
-use tower_service::Service;
+use tower::ServiceExt;
 
-use crate::BoxError;
+use super::app::App;
 use crate::http::server::request_body::RequestBody;
 use crate::http::{Connection, Incoming, Serve, ShutdownLayer, server};
 
 /// Serves `app` until the manager has shut down and the last bytes have left, whatever the clients
 /// do, and returns the report.
 ///
-/// `app` is a [`Router`], or any other tower service, such as a router inside a layer that must run
-/// before routing.
+/// While the manager runs, it behaves as `axum::serve` does, with two differences. A new connection
+/// has 30 seconds to send its first request, and a body that fails is flushed before it breaks.
 ///
-/// `streams` is a `&ShutdownManager`, or a [`ShutdownLayer`] with settings of its own; the layer says
-/// what each kind of response gets. Several servers can share a manager. Any listener that axum
-/// takes will do, and handlers can extract the peer's address as [`ConnectInfo`], with no call to
-/// `into_make_service_with_connect_info`. A `Connected` type of your own needs
-/// [your own serve call](crate::http).
+/// `app` is a `Router`, or any other tower service, such as a router inside a layer that must run
+/// before routing. Any listener that axum takes will do, and handlers can extract the peer's address
+/// as [`ConnectInfo`].
 ///
-/// A client has 30 seconds to send the head of an HTTP/1 request.
+/// `streams` is a `&ShutdownManager`, or a [`ShutdownLayer`] with settings of its own. The layer says
+/// what each kind of response gets. Several servers can share a manager.
 ///
 /// ```no_run
 /// # use std::time::Duration;
 /// # use stream_shutdown::ShutdownManager;
 /// # async fn run(listener: tokio::net::TcpListener, app: axum::Router) -> std::io::Result<()> {
-/// let streams = ShutdownManager::with_grace_period(Duration::from_secs(10));
+/// let streams = ShutdownManager::with_grace_period(Duration::from_secs(3));
 /// streams.shutdown_on_signal()?;
 /// let report = stream_shutdown::axum::serve(listener, app, &streams).await?;
 /// # Ok(()) }
 /// ```
 #[track_caller]
-pub fn serve<L>(
-    listener: L,
-    mut app: impl Service<
-        Request,
-        Response = Response<impl HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static>,
-        Error: Into<BoxError>,
-        Future: Send,
-    > + Clone
-    + Send
-    + 'static,
+pub fn serve<L, Kind>(
+    mut listener: L,
+    app: impl App<L::Addr, Kind>,
     streams: impl Into<ShutdownLayer>,
 ) -> Serve
 where
     L: Listener<Addr: Clone + Debug + Sync>,
+    Kind: 'static,
 {
-    // `with_state` builds the routes once, which would otherwise be done for each request.
-    if let Some(router) = (&mut app as &mut dyn Any).downcast_mut::<Router>() {
-        *router = std::mem::take(router).with_state(());
-    }
-    let incoming = stream::unfold(listener, |mut listener| async {
-        let (io, peer) = listener.accept().await;
-        Some(((io, Some(ConnectInfo(peer))), listener))
-    });
-    // An empty body takes no allocation.
-    let to_body =
-        |body: RequestBody<_>| if body.is_end_stream() { Body::empty() } else { Body::new(body) };
-    server::hyper::serve(incoming, app, to_body, true, streams.into())
+    let mut service_for = app.into_maker();
+    let incoming = async_stream::stream! {
+        loop {
+            let (io, peer) = listener.accept().await;
+            let service = service_for(&peer);
+            let handler = move |mut request: Request<_>, record: &_| {
+                request.extensions_mut().insert(ConnectInfo(peer.clone()));
+                service.clone().oneshot(request.map(|body| Body::new(RequestBody::new(body, record))))
+            };
+            yield (io, handler);
+        }
+    };
+    server::hyper::serve(incoming, streams.into())
 }
 
 impl<L: Listener> Listener for Incoming<L> {

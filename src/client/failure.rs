@@ -48,18 +48,28 @@ fn is_broken_socket(error: &AnyError) -> bool {
     )
 }
 
-/// The code does not tell: tonic gives a broken connection UNKNOWN, INTERNAL, CANCELLED or
-/// UNAVAILABLE, and a handler may return any of those. Only the former has the transport's error as
-/// its source.
+/// UNAVAILABLE is how a proxy says that the server is gone, and gRPC defines it as worth a retry.
+///
+/// No other code tells. tonic gives a broken connection UNKNOWN, INTERNAL or CANCELLED, and a handler
+/// may return those too. But only a broken connection has the transport's error as its source.
 #[cfg(feature = "tonic")]
 fn is_broken_call(error: &AnyError) -> bool {
     /// What tonic says, with no source, when a proxy ends the body of a server that has died.
     const CUT_SHORT: [&str; 2] =
         ["protocol error: missing grpc-status trailer", "Unexpected EOF decoding stream"];
-    let is_cut_short =
-        |status: &tonic::Status| CUT_SHORT.iter().any(|text| status.message().starts_with(text));
+    /// What tonic says when it takes a proxy's error page for messages. nginx sends such a page.
+    const ERROR_PAGES: [&str; 3] = [
+        "response with status: 502 Bad Gateway",
+        "response with status: 503 Service Unavailable",
+        "response with status: 504 Gateway Timeout",
+    ];
 
+    let is_from_a_proxy = |status: &tonic::Status| {
+        status.code() == tonic::Code::Unavailable
+            || CUT_SHORT.iter().any(|text| status.message().starts_with(text))
+            || ERROR_PAGES.iter().any(|text| status.message().ends_with(text))
+    };
     error.is::<tonic::ConnectError>()
         || error.downcast_ref::<hyper::Error>().is_some_and(|error| !error.is_user())
-        || error.downcast_ref().is_some_and(is_cut_short)
+        || error.downcast_ref().is_some_and(is_from_a_proxy)
 }

@@ -1,22 +1,20 @@
 //! The stream that opens, reads, waits and opens again.
 
 use std::error::Error;
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
+use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FusedStream};
 use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
+use tokio::time::error::Elapsed;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::failure::Failure;
 use super::retry::Retry;
 use crate::scope::BoxError;
-
-/// A machine that is gone refuses nothing, and the system would wait minutes for it.
-const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A quiet stream that stayed open this long was working, though it gave no item.
 const WORKING_AFTER: Duration = Duration::from_secs(1);
@@ -54,6 +52,7 @@ where
         advance: Box::new(advance),
         follows: Box::new(|_| false),
         retries: Box::new(|_| false),
+        open_timeout: Duration::from_secs(10),
         retry: Retry::new(),
         state: State::Due,
     }
@@ -72,6 +71,7 @@ pub struct Resuming<'a, C, T> {
     advance: Advance<'a, C, T>,
     follows: Predicate<'a, str>,
     retries: Predicate<'a, dyn Error + Send + Sync>,
+    open_timeout: Duration,
     retry: Retry,
     state: State<'a, T>,
 }
@@ -96,9 +96,17 @@ impl<'a, C, T> Resuming<'a, C, T> {
     /// credentials to it.
     ///
     /// It stays with that address for as long as it works. If it fails, refuses, or does not answer
-    /// in ten seconds, the stream goes back to its first address, after the retry hint.
+    /// [in time](Self::open_timeout), the stream goes back to its first address, after the retry hint.
     pub fn follow_hand_over(mut self, allow: impl FnMut(&str) -> bool + Send + 'a) -> Self {
         self.follows = Box::new(allow);
+        self
+    }
+
+    /// How long `open` may take before it is treated as a broken connection. Ten seconds by default.
+    ///
+    /// Raise it for a server that sends no response headers until it has a first item.
+    pub fn open_timeout(mut self, timeout: Duration) -> Self {
+        self.open_timeout = timeout;
         self
     }
 
@@ -116,8 +124,14 @@ impl<'a, C, T> Resuming<'a, C, T> {
         self
     }
 
-    /// Treats more errors as a broken connection, such as a proxy's UNAVAILABLE or those of another
-    /// transport. Socket errors, and tonic's transport errors, are recognised without it.
+    /// Treats more errors as a broken connection, such as those of another transport. Socket errors,
+    /// tonic's transport errors and UNAVAILABLE are recognised without it.
+    ///
+    /// ```
+    /// # fn example(ticks: stream_shutdown::client::Resuming<'_, u64, u64>) {
+    /// let ticks = ticks.retry_if(|error| error.to_string().contains("leader election"));
+    /// # }
+    /// ```
     pub fn retry_if(
         mut self,
         is_transient: impl FnMut(&(dyn Error + Send + Sync + 'static)) -> bool + Send + 'a,
@@ -158,6 +172,12 @@ impl<'a, C, T> Resuming<'a, C, T> {
     }
 }
 
+/// A machine that is gone refuses nothing, and a process that is stuck may accept and never answer.
+fn no_answer_is_broken<S>(opened: Result<Result<S, BoxError>, Elapsed>) -> Result<S, BoxError> {
+    opened
+        .map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the stream did not open in time"))?
+}
+
 impl<'a, C, T: 'a> Stream for Resuming<'a, C, T> {
     type Item = Result<T, BoxError>;
 
@@ -166,12 +186,9 @@ impl<'a, C, T: 'a> Stream for Resuming<'a, C, T> {
         loop {
             match &mut this.state {
                 State::Due => {
-                    let hand_over = this.retry.attempt();
-                    let is_hand_over = hand_over.is_some();
-                    let mut opening = (this.open)(&this.cursor, hand_over);
-                    if is_hand_over {
-                        opening = timeout(HAND_OVER_TIMEOUT, opening).map(|opened| opened?).boxed();
-                    }
+                    let opening = (this.open)(&this.cursor, this.retry.attempt());
+                    let opening =
+                        timeout(this.open_timeout, opening).map(no_answer_is_broken).boxed();
                     this.state = State::Opening(opening);
                 }
                 State::Opening(opening) => match ready!(opening.poll_unpin(cx)) {

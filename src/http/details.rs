@@ -1,7 +1,6 @@
 //! The error's details on the wire: as headers and as JSON, written and read back.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::RETRY_AFTER;
@@ -9,8 +8,8 @@ use http::{HeaderMap, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::Reason;
-use crate::scope::{LONGEST_HAND_OVER, Origin, ShutdownInProgress};
+use crate::registry::Reason;
+use crate::scope::{LONGEST_HAND_OVER, ShutdownInProgress};
 
 const REASON: &str = "shutdown-reason";
 const SCOPE: &str = "shutdown-scope";
@@ -135,7 +134,6 @@ impl ShutdownInProgress {
     }
 }
 
-/// An empty hand-over address is none, as it is for the manager.
 fn received(
     reason: &str,
     scope: &str,
@@ -148,10 +146,6 @@ fn received(
     if hand_over.len() > LONGEST_HAND_OVER {
         return None;
     }
-    let origin = Origin {
-        scope: scope.into(),
-        retry_after: (retry_after, retry_after),
-        hand_over: (!hand_over.is_empty()).then(|| hand_over.into()),
-    };
-    Some(ShutdownInProgress::new(Arc::new(origin), reason, server_stays))
+    let error = ShutdownInProgress::new(reason, scope).with_retry_after(retry_after);
+    Some(error.with_hand_over(hand_over).with_server_stays(server_stays))
 }

@@ -20,10 +20,12 @@
 //! # }
 //! ```
 //!
-//! The framework then owns the connections, so `serve`'s care for them is lost: GOAWAY comes when the
-//! shutdown ends, keep-alive connections are closed without a moment for one more request, a
-//! WebSocket needs its wrapper, and a call's request stream is not ended. For
-//! `ConnectInfo<SocketAddr>`, axum needs `tap_io` on the wrapped listener.
+//! The framework then owns the port and the connections, so some of what `serve` does is lost:
+//!
+//! - The port stays open, and HTTP/2 connections get no GOAWAY, until the shutdown ends.
+//! - Keep-alive connections are closed without a moment for one more request.
+//! - A WebSocket needs its wrapper, and a call's request stream is not ended.
+//! - For `ConnectInfo<SocketAddr>`, axum needs `tap_io` on the wrapped listener.
 
 // Each imports only from those above it.
 pub(crate) mod details;

@@ -1,4 +1,4 @@
-//! Hooks that are running, by name.
+//! Hooks: the phase that they belong to, and running them by name.
 
 use std::sync::Arc;
 
@@ -6,8 +6,38 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::task::{self, JoinSet};
 
-use super::HookFailure;
+use super::report::HookFailure;
 use crate::scope::BoxError;
+
+/// A place in the order. Phases start from the lowest to the highest, and stop in the reverse order.
+/// The standard phases are 1,000 apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Phase(i32);
+
+impl Phase {
+    /// What everything else needs: pools, caches, telemetry. First to start and last to stop.
+    pub const RESOURCES: Self = Self(0);
+    /// What feeds the streams: projections, consumers, schedulers.
+    pub const WORKERS: Self = Self(1000);
+    /// Where registered managers and servers stop.
+    pub const STREAMS: Self = Self(2000);
+    /// First to stop: withdrawing from a service registry. Its start hooks run before anything is
+    /// admitted, so announce from [`Lifecycle::on_ready`](super::Lifecycle::on_ready).
+    pub const ANNOUNCE: Self = Self(3000);
+
+    /// The phase that starts this many places later, and so stops that many earlier.
+    ///
+    /// ```
+    /// use stream_shutdown::lifecycle::Phase;
+    ///
+    /// const CACHES: Phase = Phase::RESOURCES.offset(1);
+    /// assert!(Phase::RESOURCES < CACHES && CACHES < Phase::WORKERS);
+    /// ```
+    #[must_use]
+    pub const fn offset(self, places: i32) -> Self {
+        Self(self.0.saturating_add(places))
+    }
+}
 
 pub(super) type HookFuture<T = ()> = BoxFuture<'static, Result<T, BoxError>>;
 

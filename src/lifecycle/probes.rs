@@ -165,7 +165,7 @@ impl Check {
     async fn run(self: Arc<Self>, passed: watch::Sender<bool>) {
         match timeout(self.timeout, (self.start)()).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(()) => _ = passed.send_replace(true),
-            Err(error) => tracing::warn!(check = ?self.name, %error, "a check failed"),
+            Err(error) => tracing::warn!(check = &*self.name, %error, "a check failed"),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::process::{ExitCode, Termination};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::registry::contain;
+use crate::registry::catch_panic;
 use crate::scope::{BoxError, ShutdownReport};
 
 /// The result of [`Lifecycle::run`](super::Lifecycle::run).
@@ -35,7 +35,7 @@ impl LifecycleReport {
     }
 
     pub(super) fn fail(&mut self, failure: HookFailure) {
-        contain(|| tracing::error!(%failure));
+        catch_panic(|| tracing::error!(%failure));
         self.failures.push(failure);
     }
 
@@ -71,7 +71,8 @@ impl LifecycleReport {
         self.elapsed
     }
 
-    /// Success, unless a hook or a worker failed or the stop was hurried.
+    /// Success, unless a hook or a worker failed or the stop was hurried. A
+    /// [passivation hook](crate::Activation::passivate) that did not succeed during the stop counts.
     #[must_use]
     pub fn exit_code(&self) -> ExitCode {
         if self.failures.is_empty() && !self.hurried {

@@ -4,62 +4,22 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt;
 use std::future::pending;
+use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
+use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 
-use super::hooks::{Hook, HookFuture, Running};
-use super::{HookFailure, Lifecycle, Phase};
-use crate::scope::{BoxError, ShutdownInProgress};
+use super::hooks::{Hook, HookFuture, Phase, Running};
+use super::report::HookFailure;
+use crate::manager::ShutdownManager;
+use crate::scope::ShutdownInProgress;
+use crate::stream::{Work, current};
 
-impl Lifecycle {
-    /// Adds a long-lived task, such as a projector or a consumer.
-    ///
-    /// It starts when the start hooks of its phase have succeeded. When the phase stops, its [`Stop`]
-    /// resolves, and it is awaited along with the phase's stop hooks, under the same
-    /// [timeout](Self::phase_timeout).
-    ///
-    /// If it fails, panics or returns while the process should be running, readiness fails, the
-    /// process stops in order, and the report names it. Once the process is stopping it may return
-    /// early, and a [`ShutdownInProgress`] from a stream that it reads is no failure.
-    ///
-    /// ```
-    /// use stream_shutdown::lifecycle::{Lifecycle, Phase};
-    ///
-    /// # async fn project_next_batch() -> std::io::Result<()> { Err(std::io::Error::other("no disk")) }
-    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
-    /// let lifecycle = Lifecycle::new();
-    /// lifecycle.worker(Phase::WORKERS, "projector", |stop| async move {
-    ///     while !stop.is_requested() {
-    ///         project_next_batch().await?;
-    ///     }
-    ///     Ok(())
-    /// });
-    /// let report = lifecycle.run().await;
-    /// assert_eq!(report.failures()[0].name(), "projector");
-    /// # }
-    /// ```
-    pub fn worker<F>(
-        &self,
-        phase: Phase,
-        name: impl AsRef<str>,
-        work: impl FnOnce(Stop) -> F + Send + 'static,
-    ) -> &Self
-    where
-        F: Future<Output = Result<(), BoxError>> + Send + 'static,
-    {
-        let name = name.as_ref().into();
-        let worker = Worker { name, work: Box::new(|stop| work(stop).boxed()) };
-        self.parts.lock().phases.entry(phase).or_default().workers.push(worker);
-        self
-    }
-}
-
-/// Resolves when a [worker](Lifecycle::worker) should stop.
+/// Resolves when a [worker](super::Lifecycle::worker) should stop.
 ///
 /// Pass it to `take_until`, use `&mut stop` in `select!`, or ask between pieces of work.
 ///
@@ -68,33 +28,26 @@ impl Lifecycle {
 /// Cancel safe. Once it has resolved, it resolves at every poll.
 #[must_use = "a worker that does not stop is dropped at its phase's timeout, and reported"]
 pub struct Stop {
-    requested: watch::Receiver<bool>,
-    waiting: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
+    requested: CancellationToken,
+    waiting: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
 impl Stop {
-    fn new(requested: watch::Receiver<bool>) -> Self {
-        Self { requested, waiting: None }
+    fn new(requested: CancellationToken) -> Self {
+        Self { waiting: Box::pin(requested.clone().cancelled_owned()), requested }
     }
 
     /// Whether it has resolved. It is also true once the lifecycle has been dropped.
     pub fn is_requested(&self) -> bool {
-        *self.requested.borrow() || self.requested.has_changed().is_err()
+        self.requested.is_cancelled()
     }
 }
 
 impl Future for Stop {
     type Output = ();
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { requested, waiting } = self.get_mut();
-        let wait = waiting.get_or_insert_with(|| {
-            let mut requested = requested.clone();
-            Box::pin(async move { _ = requested.wait_for(|requested| *requested).await })
-        });
-        ready!(wait.as_mut().poll(cx));
-        *waiting = None;
-        Poll::Ready(())
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        self.waiting.as_mut().poll(cx)
     }
 }
 
@@ -110,26 +63,33 @@ impl fmt::Debug for Stop {
     }
 }
 
-type Work = Box<dyn FnOnce(Stop) -> HookFuture + Send>;
-
 /// A worker that has not started.
 pub(super) struct Worker {
-    name: Arc<str>,
-    work: Work,
+    pub(super) name: Arc<str>,
+    pub(super) work: Box<dyn FnOnce(Stop) -> HookFuture + Send>,
 }
 
 /// The workers that have started. Dropping it drops them.
-#[derive(Default)]
 pub(super) struct Workers {
-    phases: BTreeMap<Phase, (watch::Sender<bool>, Running)>,
+    /// Workers run as admitted work in each registered manager. It is uncounted, because they stop
+    /// only after the streams have, and a drain must not wait for them.
+    admitted: Vec<Arc<Work>>,
+    /// Dropping a phase's guard tells its workers to stop.
+    phases: BTreeMap<Phase, (DropGuard, Running)>,
 }
 
 impl Workers {
+    pub(super) fn new(managers: &[ShutdownManager]) -> Self {
+        let work =
+            |it: &ShutdownManager| Arc::new(Work::uncounted(it.as_scope(), Location::caller()));
+        Self { admitted: managers.iter().map(work).collect(), phases: BTreeMap::new() }
+    }
+
     pub(super) fn start(&mut self, phase: Phase, workers: Vec<Worker>) {
-        let stop = watch::Sender::new(false);
+        let requested = CancellationToken::new();
         let running = Running::spawn(workers.into_iter().map(|Worker { name, work }| {
-            let stop = Stop::new(stop.subscribe());
-            let future = async move {
+            let stop = Stop::new(requested.clone());
+            let mut future: HookFuture = Box::pin(async move {
                 Err(match work(stop).await {
                     Ok(()) => Returned(None).into(),
                     Err(error) => match ShutdownInProgress::find(&*error) {
@@ -137,10 +97,13 @@ impl Workers {
                         None => error,
                     },
                 })
-            };
-            Hook { name, future: future.boxed() }
+            });
+            for admitted in self.admitted.clone() {
+                future = Box::pin(async move { current::run(&admitted, future).await });
+            }
+            Hook { name, future }
         }));
-        self.phases.insert(phase, (stop, running));
+        self.phases.insert(phase, (requested.drop_guard(), running));
     }
 
     /// Waits until a worker ends, in whatever way. Cancel safe.
@@ -155,9 +118,7 @@ impl Workers {
 
     /// Tells a phase's workers to stop, and returns them to be awaited.
     pub(super) fn stop(&mut self, phase: Phase) -> Running {
-        let Some((stop, running)) = self.phases.remove(&phase) else { return Running::spawn([]) };
-        stop.send_replace(true);
-        running
+        self.phases.remove(&phase).map_or_else(|| Running::spawn([]), |(_stop, running)| running)
     }
 }
 

@@ -4,23 +4,34 @@ use std::panic::Location;
 
 use futures_util::{Stream, StreamExt};
 
-use super::ShutdownManager;
-use crate::scope::{Kind, ShutdownInProgress};
-use crate::stream::{Activation, Revocable};
+use super::handle::ShutdownManager;
+use crate::scope::ShutdownInProgress;
+use crate::stream::ending::Wrap;
+use crate::stream::{Activation, Registration, Revocable};
 
 /// # Streams that do not depend on their consumer
 impl ShutdownManager {
     /// Like [`track`](Self::track), but at close the manager drops the source itself, so a consumer
     /// that never polls again cannot hold a database cursor or a subscription.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// let streams = stream_shutdown::ShutdownManager::close_immediately();
+    /// let _never_polled = streams.track_revocable(futures::stream::repeat("row"));
+    /// streams.shutdown();
+    /// streams.released().await;
+    /// # }
+    /// ```
     #[track_caller]
     pub fn track_revocable<S>(&self, stream: S) -> Revocable<S::Item>
     where
         S: Stream<Item: 'static> + Send + 'static,
     {
-        match self.enter(Kind::Stream, Location::caller()) {
-            Ok(ticket) => Revocable::without_hook(stream.boxed(), ticket),
-            Err(error) => Revocable::refused(error),
-        }
+        Revocable::new(
+            stream.boxed(),
+            Registration::admit(self.as_scope(), Location::caller()),
+            Wrap,
+        )
     }
 
     /// Opens a [`Revocable`] stream for a key. Await the result, with or without a
@@ -58,6 +69,6 @@ impl ShutdownManager {
         S: Stream + Send + 'static,
         E: From<ShutdownInProgress> + 'a,
     {
-        Activation::new(key, self.enter(Kind::Stream, Location::caller()), open)
+        Activation::new(key, Registration::admit(self.as_scope(), Location::caller()), open)
     }
 }

@@ -3,8 +3,47 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::manager::ShutdownManager;
+use super::handle::ShutdownManager;
 use crate::schedule::policy::Policy;
+use crate::scope::Scope;
+
+/// # Making one
+impl ShutdownManager {
+    /// A manager that closes its streams the moment it is shut down.
+    #[must_use]
+    pub fn close_immediately() -> Self {
+        Self::builder().build()
+    }
+
+    /// A manager that gives its streams this long to end by themselves, and closes the rest.
+    #[must_use]
+    pub fn with_grace_period(grace: Duration) -> Self {
+        Self::builder().grace_period(grace).build()
+    }
+
+    /// Starts on a manager with other settings.
+    pub fn builder() -> Builder {
+        Builder { parent: None, policy: Policy::root() }
+    }
+
+    /// Starts on a named child manager with a policy of its own.
+    ///
+    /// Stopping the parent stops its scopes together, waits for them, and bounds them by its own
+    /// deadline. Stopping a scope touches nothing else. A scope that is dropped and empty leaves
+    /// nothing behind. Clients see the name in their error.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let streams = stream_shutdown::ShutdownManager::with_grace_period(Duration::from_secs(5));
+    /// let subscriptions = streams.scope("subscriptions").grace_period(Duration::ZERO).build();
+    /// ```
+    pub fn scope(&self, name: impl AsRef<str>) -> Builder {
+        Builder {
+            parent: Some(self.clone()),
+            policy: self.as_scope().policy().child(name.as_ref().into()),
+        }
+    }
+}
 
 /// Configures a [manager](ShutdownManager::builder) or a [scope](ShutdownManager::scope).
 ///
@@ -16,15 +55,15 @@ use crate::schedule::policy::Policy;
 ///
 /// let streams = ShutdownManager::builder()
 ///     .readiness_delay(Duration::from_secs(3))
-///     .grace_period(Duration::from_secs(10))
+///     .grace_period(Duration::from_secs(3))
 ///     .spread(Duration::from_secs(5))
 ///     .build();
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "call `build` to get the manager"]
 pub struct Builder {
-    pub(crate) parent: Option<ShutdownManager>,
-    pub(crate) policy: Policy,
+    parent: Option<ShutdownManager>,
+    policy: Policy,
 }
 
 impl Builder {
@@ -79,6 +118,9 @@ impl Builder {
     /// Makes the manager. This needs no runtime.
     #[must_use]
     pub fn build(self) -> ShutdownManager {
-        ShutdownManager::new(self.parent.as_ref(), self.policy)
+        ShutdownManager(Scope::new(
+            self.parent.as_ref().map(ShutdownManager::as_scope),
+            self.policy,
+        ))
     }
 }

@@ -1,28 +1,45 @@
-//! The bounded wait that follows a shutdown, for servers and lifecycles.
+//! The bounded waits that follow a shutdown, for servers and lifecycles.
 
-use std::time::Duration;
+use std::future::pending;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until};
 
-use crate::manager::ShutdownManager;
+use super::handle::ShutdownManager;
 use crate::schedule::driver;
-use crate::schedule::plan::Strength;
 use crate::scope::{ShutdownReport, Status};
 
-const FLUSH_WHEN_FORCED: Duration = Duration::from_millis(100);
-
 impl ShutdownManager {
-    /// Waits for a shutdown, and then for release and for `also`, or for the flush timeout.
-    pub(crate) async fn flush(&self, also: impl Future<Output = ()>) {
+    /// Waits for a shutdown. Then it waits for `uncounted` work, such as connections, which has the
+    /// flush timeout or the rest of the grace period, whichever is longer. Last it waits for release,
+    /// until the flush timeout.
+    pub(crate) async fn flush(&self, uncounted: impl Future<Output = ()>) {
         self.closed().await;
-        let flushed = async {
-            also.await;
-            self.released().await;
-        };
-        let forced = self.as_scope().until(is_forced);
         tokio::select! {
-            _ = timeout(self.as_scope().policy().flush_timeout, flushed) => {}
-            () = async { forced.await; sleep(FLUSH_WHEN_FORCED).await } => {}
+            biased;
+            () = uncounted => {}
+            () = self.until_the_time(Status::cut_at) => {}
+        }
+        tokio::select! {
+            biased;
+            () = self.released() => {}
+            () = self.until_the_time(|status| status.flush_until) => {}
+        }
+    }
+
+    /// Waits for an instant that depends on the status, and that a force may bring forward.
+    pub(crate) async fn until_the_time(&self, time: impl Fn(Status) -> Option<Instant>) {
+        loop {
+            let (changed, status) = (self.as_scope().changed(), self.as_scope().status());
+            let is_due = async {
+                match time(status) {
+                    Some(time) => sleep_until(time).await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                () = is_due => return,
+                () = changed => {}
+            }
         }
     }
 
@@ -33,19 +50,5 @@ impl ShutdownManager {
             report.elapsed = driver::now() - plan.began;
         }
         report
-    }
-}
-
-fn is_forced(status: Status) -> bool {
-    status.plan.is_some_and(|plan| plan.strength == Strength::Force)
-}
-
-#[cfg(feature = "http")]
-impl crate::scope::Scope {
-    /// Shortens a wait to half of the time that there is to flush, so that what follows it has the
-    /// other half.
-    pub(crate) fn within_flush(&self, wait: Duration) -> Duration {
-        let forced = if is_forced(self.status()) { FLUSH_WHEN_FORCED } else { Duration::MAX };
-        wait.min(self.policy().flush_timeout.min(forced) / 2)
     }
 }

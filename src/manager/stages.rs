@@ -6,12 +6,11 @@ use std::task::{Context, Poll, ready};
 use futures_util::stream::{FusedStream, Stream};
 use tokio::time::Instant;
 
-use super::ShutdownManager;
 use crate::registry::Listener;
 use crate::schedule::plan::Stage;
-use crate::scope::Notice;
+use crate::scope::{Notice, Scope};
 
-/// The stream from [`ShutdownManager::stages`].
+/// The stream from [`ShutdownManager::stages`](crate::ShutdownManager::stages).
 ///
 /// # Cancel safety
 ///
@@ -19,15 +18,15 @@ use crate::scope::Notice;
 #[derive(Debug)]
 #[must_use = "streams do nothing unless polled"]
 pub struct Stages {
-    manager: ShutdownManager,
+    scope: Scope,
     changed: Listener,
     /// The stage and the deadline last yielded.
     told: Option<(Stage, Option<Instant>)>,
 }
 
 impl Stages {
-    pub(crate) fn new(manager: &ShutdownManager) -> Self {
-        Self { manager: manager.clone(), changed: manager.as_scope().changed(), told: None }
+    pub(super) fn new(scope: &Scope) -> Self {
+        Self { scope: scope.clone(), changed: scope.changed(), told: None }
     }
 }
 
@@ -40,7 +39,7 @@ impl Stream for Stages {
                 ready!(self.changed.poll_fired(cx));
             }
             self.changed.rearm();
-            let status = self.manager.as_scope().status();
+            let status = self.scope.status();
             let deadline = status.plan.filter(|_| status.stage < Stage::Closing);
             let news = (status.stage, deadline.map(|plan| plan.close_at));
             if self.told.replace(news) != Some(news) {

@@ -18,6 +18,7 @@
 //! # }
 //! ```
 
+pub mod answer;
 mod future;
 mod layer;
 mod service;

@@ -1,48 +1,38 @@
-//! Tells any number of listeners that something changed.
+//! Tells any number of listeners that something has changed.
 //!
-//! Unlike tokio's `Notify`, it hands its wakers to the caller, so it can fire under a lock and a
-//! waker that panics strands no other. A listener's repeated poll takes no lock.
+//! tokio's `watch` and `Notify` do the same, but wake their listeners themselves, and lose the rest
+//! if one waker panics. An [`Event`] hands the wakers to its caller, so it can also fire under a lock.
 
-use std::collections::BTreeMap;
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
+
+use slab::Slab;
 
 use super::wakers::{WakerId, Wakers};
 use crate::sync::{AtomicU64, Mutex, Ordering};
 
 #[derive(Debug, Default)]
 pub(crate) struct Event {
-    /// Written under the lock of `waiting`.
+    /// It is written only under the lock of `waiting`.
     firings: AtomicU64,
-    waiting: Mutex<Waiting>,
-}
-
-#[derive(Debug, Default)]
-struct Waiting {
-    last_key: u64,
-    wakers: BTreeMap<u64, Waker>,
+    waiting: Mutex<Slab<Waker>>,
 }
 
 impl Event {
     /// Listens for firings from now on. Call it before reading the state that the event is about.
     pub(crate) fn listen(self: &Arc<Self>) -> Listener {
-        Listener {
-            event: self.clone(),
-            seen: self.firings(),
-            key: None,
-            parked: WakerId::default(),
-        }
+        Listener { event: self.clone(), seen: self.firings(), parked: None }
     }
 
     pub(crate) fn fire(&self, wakers: &mut Wakers) {
         let mut waiting = self.waiting.lock();
-        // Release: pairs with the Acquire in `firings`, so a listener sees what changed.
+        // Release pairs with the Acquire in `firings`, so that a listener sees what has changed.
         self.firings.fetch_add(1, Ordering::Release);
-        wakers.take_all(&mut waiting.wakers);
+        wakers.extend(mem::take(&mut *waiting).into_iter().map(|(_, waker)| waker));
     }
 
-    #[inline]
     fn firings(&self) -> u64 {
         self.firings.load(Ordering::Acquire)
     }
@@ -57,26 +47,25 @@ impl Wake for Event {
     }
 }
 
+/// As a future, it is ready from the first firing until it is [rearmed](Self::rearm).
 #[derive(Debug)]
 pub(crate) struct Listener {
     event: Arc<Event>,
     seen: u64,
-    key: Option<u64>,
-    parked: WakerId,
+    /// The key of the stored waker. A firing empties the slab, and so makes the key meaningless.
+    parked: Option<(usize, WakerId)>,
 }
 
 impl Listener {
-    #[inline]
     pub(crate) fn has_fired(&self) -> bool {
         self.event.firings() != self.seen
     }
 
-    /// Ready from the first firing until [`Self::rearm`].
-    #[inline]
+    /// A repeated poll by the same task takes no lock.
     pub(crate) fn poll_fired(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.has_fired() {
             Poll::Ready(())
-        } else if self.parked == WakerId::of(cx.waker()) {
+        } else if self.parked.is_some_and(|(_, id)| id == WakerId::of(cx.waker())) {
             Poll::Pending
         } else {
             self.park(cx.waker().clone())
@@ -88,27 +77,26 @@ impl Listener {
         if self.has_fired() {
             return Poll::Ready(());
         }
-        let key = *self.key.get_or_insert_with(|| {
-            waiting.last_key += 1;
-            waiting.last_key
-        });
-        self.parked = WakerId::of(&waker);
-        let _replaced = waiting.wakers.insert(key, waker);
+        let (id, replaced) = (WakerId::of(&waker), self.parked.map(|(key, _)| waiting.remove(key)));
+        self.parked = Some((waiting.insert(waker), id));
         drop(waiting);
+        drop(replaced);
         Poll::Pending
     }
 
     /// Listens for the next firing.
     pub(crate) fn rearm(&mut self) {
-        self.seen = self.event.firings();
-        self.parked = WakerId::default();
+        let firings = self.event.firings();
+        if mem::replace(&mut self.seen, firings) != firings {
+            self.parked = None;
+        }
     }
 }
 
 /// The clone has seen the same firings.
 impl Clone for Listener {
     fn clone(&self) -> Self {
-        Self { event: self.event.clone(), seen: self.seen, key: None, parked: WakerId::default() }
+        Self { event: self.event.clone(), seen: self.seen, parked: None }
     }
 }
 
@@ -122,8 +110,11 @@ impl Future for Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let Some(key) = self.key {
-            let _dropped_after_the_lock = self.event.waiting.lock().wakers.remove(&key);
+        if let Some((key, _)) = self.parked {
+            let mut waiting = self.event.waiting.lock();
+            let waker = (!self.has_fired()).then(|| waiting.remove(key));
+            drop(waiting);
+            drop(waker);
         }
     }
 }

@@ -1,11 +1,11 @@
-//! When slots reach their maximum lifetime. Kept apart, so that other slots pay nothing for it.
+//! When slots reach their maximum lifetime. It is kept apart, so that other slots pay nothing for it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
-/// A page's index in its shard, and a slot's in its page.
-pub(super) type Place = (u32, u8);
+/// A page's key in its shard, and a slot's number in its page.
+pub(super) type Place = (usize, u8);
 
 #[derive(Default)]
 pub(super) struct Expiries {
@@ -14,12 +14,14 @@ pub(super) struct Expiries {
 }
 
 impl Expiries {
-    pub(super) fn insert(&mut self, place: Place, at: Instant) {
+    /// Returns whether this is now the first to expire.
+    pub(super) fn insert(&mut self, place: Place, at: Instant) -> bool {
+        let is_first = self.first().is_none_or(|(first, _)| at < first);
         self.by_time.insert((at, place));
         self.by_place.insert(place, at);
+        is_first
     }
 
-    #[inline(never)]
     pub(super) fn remove(&mut self, place: Place) {
         if let Some(at) = self.by_place.remove(&place) {
             self.by_time.remove(&(at, place));

@@ -1,89 +1,109 @@
 //! Up to 64 slots: the flags that their holders read, and the rest, which the shard's lock guards.
 
-use std::any::Any;
 use std::array;
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::panic::Location;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::{CoarseInstant, NewSlot, Outcome, Reason, SharedShard, Site};
+use super::tally::{Outcome, Reason};
 use crate::sync::{AtomicU8, Ordering};
 
-/// One for each bit of a mask.
+/// A page has one slot for each bit of a mask.
 const SLOTS: usize = u64::BITS as usize;
-const NOT_CLOSED: u8 = u8::MAX;
 
-/// What a slot's holder can get back from it. A page keeps one for all of its slots, so that
-/// threads do not share a reference count. The registry never looks inside.
-pub(super) type Owner = Box<dyn Any + Send + Sync + UnwindSafe + RefUnwindSafe>;
+// The values of a flag. Those below `FINISHED` are the discriminant of a `Reason`.
+const FINISHED: u8 = Reason::ALL.len() as u8;
+const DROPPED: u8 = FINISHED + 1;
+const UNCOUNTED: u8 = FINISHED + 2;
+const OPEN: u8 = FINISHED + 3;
 
-/// The part of a page that is read without the lock.
-pub(super) struct Header {
-    /// `NOT_CLOSED`, or a `Reason`.
-    flags: [AtomicU8; SLOTS],
-    pub(super) owner: Owner,
-    pub(super) shard: SharedShard,
-    pub(super) index: u32,
+/// The call that admitted a stream or a permit.
+pub(crate) type Site = &'static Location<'static>;
+
+/// Where and when a slot was admitted, so that a report can say who is still held.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin {
+    pub(crate) site: Site,
+    /// The coarse clock is a few milliseconds off. The precise one would cost as much as the rest
+    /// of an admission.
+    pub(crate) at: coarsetime::Instant,
 }
 
-impl Header {
-    #[inline]
+impl Origin {
+    pub(crate) fn now(site: Site) -> Self {
+        // Updating the library's cache would make every thread write to one atomic.
+        Self { site, at: coarsetime::Instant::now_without_cache_update() }
+    }
+}
+
+/// The part of a page that is read without the lock. `home` says where the page belongs.
+pub(super) struct Header<H> {
+    flags: [AtomicU8; SLOTS],
+    pub(super) home: H,
+}
+
+impl<H> Header<H> {
     fn flag(&self, slot: u8) -> &AtomicU8 {
         &self.flags[usize::from(slot) % SLOTS]
     }
 
-    #[inline]
     pub(super) fn is_closed(&self, slot: u8) -> bool {
-        // Relaxed: parking reads the flag after taking the shard's lock, and a wake-up orders the
-        // closer's store before the poll that follows.
-        self.flag(slot).load(Ordering::Relaxed) != NOT_CLOSED
+        // Relaxed is enough. A task that parks reads the flag after it has had the shard's lock, and
+        // a wake-up orders the closer's store before the poll that follows it.
+        self.flag(slot).load(Ordering::Relaxed) < FINISHED
     }
 
-    #[inline]
-    pub(super) fn reason(&self, slot: u8) -> Option<Reason> {
-        // Acquire: pairs with the Release in `Page::end`, so an error shows what led to the close.
-        Reason::ALL.get(usize::from(self.flag(slot).load(Ordering::Acquire))).copied()
+    /// `None` while the slot is open.
+    pub(super) fn outcome(&self, slot: u8) -> Option<Outcome> {
+        // Acquire pairs with the Release in `set`, so that an error shows what led to the close.
+        match self.flag(slot).load(Ordering::Acquire) {
+            FINISHED => Some(Outcome::Finished),
+            DROPPED => Some(Outcome::Dropped),
+            UNCOUNTED => Some(Outcome::Uncounted),
+            flag => Reason::ALL.get(usize::from(flag)).copied().map(Outcome::Closed),
+        }
+    }
+
+    fn set(&self, slot: u8, outcome: Option<Outcome>) {
+        let flag = match outcome {
+            Some(Outcome::Closed(reason)) => reason as u8,
+            Some(Outcome::Finished) => FINISHED,
+            Some(Outcome::Dropped) => DROPPED,
+            Some(Outcome::Uncounted) => UNCOUNTED,
+            None => OPEN,
+        };
+        self.flag(slot).store(flag, Ordering::Release);
     }
 }
 
-struct Entry {
+struct Occupant {
     waker: Option<Waker>,
-    site: Site,
-    born: CoarseInstant,
+    origin: Origin,
 }
 
-pub(super) struct Page {
-    pub(super) header: Arc<Header>,
-    /// A bit for each slot.
+pub(super) struct Page<H> {
+    pub(super) header: Arc<Header<H>>,
+    // These two have a bit for each slot.
     held: u64,
     open: u64,
-    entries: Vec<Entry>,
+    /// It grows as needed, because many scopes never have more than one stream.
+    occupants: Vec<Occupant>,
 }
 
-impl Page {
-    pub(super) fn new(index: u32, (shard, owner): (SharedShard, Owner)) -> Self {
-        let flags = array::from_fn(|_| AtomicU8::new(NOT_CLOSED));
-        // A shard's first page may never have more than one slot in use.
-        let entries = Vec::with_capacity(if index == 0 { 1 } else { SLOTS });
-        Self { header: Arc::new(Header { flags, owner, shard, index }), held: 0, open: 0, entries }
+impl<H> Page<H> {
+    pub(super) fn new(home: H) -> Self {
+        let header = Header { flags: array::from_fn(|_| AtomicU8::new(OPEN)), home };
+        Self { header: Arc::new(header), held: 0, open: 0, occupants: Vec::with_capacity(1) }
     }
 
-    #[inline]
     pub(super) fn is_full(&self) -> bool {
         self.held == u64::MAX
     }
 
-    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.held == 0
     }
 
-    #[inline]
-    pub(super) fn holds_only(&self, slot: u8) -> bool {
-        self.held == 1 << slot
-    }
-
-    #[inline]
     pub(super) fn is_open(&self, slot: u8) -> bool {
         self.open & (1 << slot) != 0
     }
@@ -92,58 +112,37 @@ impl Page {
         (self.open != 0).then(|| self.open.trailing_zeros() as u8)
     }
 
-    /// Takes the lowest free slot of a page that is not full. Also returns whether it is full now.
-    #[inline(always)]
-    pub(super) fn insert(
-        &mut self,
-        site: Site,
-        born: CoarseInstant,
-        open: bool,
-    ) -> (NewSlot, bool) {
-        let header = self.header.clone();
+    /// Takes the lowest free slot of a page that is not full.
+    pub(super) fn insert(&mut self, origin: Origin, is_open: bool) -> u8 {
         let slot = self.held.trailing_ones() as u8;
         self.held |= 1 << slot;
-        self.open |= u64::from(open) << slot;
-        let is_full = self.is_full();
-        match self.entries.get_mut(usize::from(slot)) {
-            Some(entry) => (entry.site, entry.born) = (site, born),
-            None => self.add_entry(site, born),
+        self.open |= u64::from(is_open) << slot;
+        match self.occupants.get_mut(usize::from(slot)) {
+            Some(occupant) => occupant.origin = origin,
+            None => self.occupants.push(Occupant { waker: None, origin }),
         }
-        let flag = if open { NOT_CLOSED } else { Reason::Closed as u8 };
-        // Relaxed: the slot's holder is this thread.
-        header.flag(slot).store(flag, Ordering::Relaxed);
-        (NewSlot(header, slot), is_full)
+        self.header.set(slot, (!is_open).then_some(Outcome::Closed(Reason::Refused)));
+        slot
     }
 
-    #[cold]
-    fn add_entry(&mut self, site: Site, born: CoarseInstant) {
-        self.entries.push(Entry { waker: None, site, born });
-    }
-
-    #[inline]
     pub(super) fn replace_waker(&mut self, slot: u8, waker: Waker) -> Option<Waker> {
-        self.entries[usize::from(slot)].waker.replace(waker)
+        self.occupants[usize::from(slot)].waker.replace(waker)
     }
 
     /// Ends an open slot, and returns its waker.
-    #[inline]
     pub(super) fn end(&mut self, slot: u8, outcome: Outcome) -> Option<Waker> {
         self.open &= !(1 << slot);
-        if let Outcome::Closed(reason) = outcome {
-            self.header.flag(slot).store(reason as u8, Ordering::Release);
-        }
-        self.entries[usize::from(slot)].waker.take()
+        self.header.set(slot, Some(outcome));
+        self.occupants[usize::from(slot)].waker.take()
     }
 
-    /// Frees a slot, and returns its waker if it was still open.
-    #[inline]
-    pub(super) fn release(&mut self, slot: u8) -> Option<Waker> {
+    /// Frees a slot that has ended.
+    pub(super) fn release(&mut self, slot: u8) {
         self.held &= !(1 << slot);
-        if self.is_open(slot) { self.end(slot, Outcome::Dropped) } else { None }
     }
 
-    pub(super) fn held(&self) -> impl Iterator<Item = (Site, CoarseInstant)> {
-        let held = self.entries.iter().enumerate().filter(|(slot, _)| self.held & (1 << slot) != 0);
-        held.map(|(_, entry)| (entry.site, entry.born))
+    pub(super) fn held(&self) -> impl Iterator<Item = Origin> {
+        let occupants = self.occupants.iter().enumerate();
+        occupants.filter(|(slot, _)| self.held & (1 << slot) != 0).map(|(_, it)| it.origin)
     }
 }

@@ -1,280 +1,151 @@
 //! The pages behind one lock.
 
+use std::any::Any;
 use std::collections::BTreeSet;
-use std::mem;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 use std::task::Waker;
 
+use slab::Slab;
 use tokio::time::Instant;
 
 use super::expiries::{Expiries, Place};
-use super::page::{Owner, Page};
-use super::{CoarseInstant, NewSlot, Outcome, Reason, SharedShard, Site, Tally, Wakers};
+use super::page::{Header, Origin, Page};
+use super::tally::{Outcome, Reason, Tally};
+use super::wakers::Wakers;
+use crate::sync::Mutex;
 
-/// What a collector wants to hear of, until it next collects.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Watch {
-    /// Every admission and ending.
-    AnyChange,
-    /// Only a shard that had open slots having none, and the same for held ones.
-    Emptying,
-    /// The same, but a shard that has nothing to tell is skipped. Otherwise two busy threads would
-    /// for ever ask each other to tell of emptying.
-    EmptyingIfWatched,
+/// What a slot's holder can get back from its slot. The registry never looks inside. A page keeps
+/// one for all of its slots, so that threads do not share a reference count.
+pub(super) type Owner = Box<dyn Any + Send + Sync + UnwindSafe + RefUnwindSafe>;
+
+/// How a slot finds its way back from its page.
+pub(super) struct Home {
+    pub(super) shard: Arc<Mutex<Shard>>,
+    pub(super) page: usize,
+    pub(super) owner: Owner,
 }
 
-// The bits of `Shard::watched`.
-const ANY_CHANGE: u8 = 1;
-const NONE_OPEN: u8 = 2;
-const NONE_HELD: u8 = 4;
-
+/// It is aligned so that the locks of two threads never share a cache line.
+#[derive(Default)]
+#[repr(align(64))]
 pub(super) struct Shard {
-    /// `None` is a gap, where a page was freed.
-    pages: Vec<Option<Page>>,
-    /// The lowest page with a free slot, or gap, or else the end. Filling it first lets the highest
-    /// pages empty and be freed.
-    lowest_free: u32,
-    /// The other pages with a free slot, and the other gaps.
-    #[expect(clippy::box_collection, reason = "most scopes have one page, and no use for it")]
-    also_free: Option<Box<BTreeSet<u32>>>,
-    /// The one page that may stay empty, so that tracking and dropping in turn allocates nothing.
-    spare: Option<u32>,
-    /// The page at which the last sweep stopped.
-    cursor: u32,
-    /// Present while a timer serves it.
-    expiries: Option<Box<Expiries>>,
+    pages: Slab<Page<Home>>,
+    /// The pages that are not full. Filling the lowest first lets the others empty and be freed.
+    with_room: BTreeSet<usize>,
+    /// The page at which closing last stopped, so that a paced close does not start over each time.
+    next_to_close: usize,
+    pub(super) expiries: Expiries,
     pub(super) tally: Tally,
-    /// What the last collector is waiting to hear of.
-    watched: u8,
-    /// How often an admission has had to wait for the lock.
-    pub(super) collisions: u8,
+    /// Whether it had open slots, and held ones, at the last count. `None` if nobody wants to know.
+    pub(super) counted_as: Option<(bool, bool)>,
 }
 
 impl Shard {
-    pub(super) fn new(watch: Watch) -> Self {
-        Self {
-            pages: Vec::new(),
-            lowest_free: 0,
-            also_free: None,
-            spare: None,
-            cursor: 0,
-            expiries: None,
-            tally: Tally::default(),
-            watched: if watch == Watch::AnyChange { ANY_CHANGE } else { 0 },
-            collisions: 0,
-        }
+    pub(super) fn occupancy(&self) -> (bool, bool) {
+        (self.tally.open > 0, self.tally.held > 0)
     }
 
-    #[inline]
-    fn page(&mut self, index: u32) -> &mut Page {
-        held_page(&mut self.pages, index)
+    /// Only a new count makes this false again. A thread that has seen it true, but has yet to ask
+    /// for that count, must not excuse another thread from asking too.
+    pub(super) fn must_notify(&self) -> bool {
+        self.counted_as.is_some_and(|counted_as| counted_as != self.occupancy())
     }
 
-    #[inline(always)]
+    /// `home` is called with the key of a new page, if one is needed.
     pub(super) fn insert(
         &mut self,
-        site: Site,
-        born: CoarseInstant,
-        open: bool,
-        home: impl FnOnce() -> (SharedShard, Owner),
-    ) -> NewSlot {
+        origin: Origin,
+        is_open: bool,
+        home: impl FnOnce(usize) -> Home,
+    ) -> (Arc<Header<Home>>, u8) {
+        let key = self.with_room.first().copied().unwrap_or_else(|| {
+            // A slab would start with room for four pages, and most scopes need only one.
+            self.pages.reserve_exact(usize::from(self.pages.is_empty()));
+            let key = self.pages.insert(Page::new(home(self.pages.vacant_key())));
+            self.with_room.insert(key);
+            key
+        });
+        let page = &mut self.pages[key];
+        let number = page.insert(origin, is_open);
+        if page.is_full() {
+            self.with_room.remove(&key);
+        }
         self.tally.held += 1;
-        self.tally.open += u64::from(open);
-        let page = match self.pages.get_mut(self.lowest_free as usize) {
-            Some(Some(page)) => page,
-            _ => self.add_page(home),
-        };
-        let (slot, is_full) = page.insert(site, born, open);
-        if is_full {
-            self.find_free();
-        }
-        slot
-    }
-
-    #[cold]
-    fn find_free(&mut self) {
-        let next = self.also_free.as_mut().and_then(|free| free.pop_first());
-        self.lowest_free = next.unwrap_or(self.pages.len() as u32);
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn add_page(&mut self, home: impl FnOnce() -> (SharedShard, Owner)) -> &mut Page {
-        let page = Some(Page::new(self.lowest_free, home()));
-        match self.lowest_free as usize {
-            gap if gap < self.pages.len() => self.pages[gap] = page,
-            // A push would make room for four.
-            0 => self.pages = vec![page],
-            _ => self.pages.push(page),
-        }
-        self.page(self.lowest_free)
+        self.tally.open += u64::from(is_open);
+        (page.header.clone(), number)
     }
 
     /// Stores the waker if the slot is open. Returns whichever waker is left over.
-    #[inline]
-    pub(super) fn park(&mut self, (index, slot): Place, waker: Waker) -> Option<Waker> {
-        let page = self.page(index);
+    pub(super) fn park(&mut self, (key, slot): Place, waker: Waker) -> Option<Waker> {
+        let page = &mut self.pages[key];
         if page.is_open(slot) { page.replace_waker(slot, waker) } else { Some(waker) }
     }
 
     /// Ends and counts a slot if it is open, and returns its waker.
-    #[inline]
-    pub(super) fn end(&mut self, (index, slot): Place, outcome: Outcome) -> Option<Waker> {
-        let page = self.page(index);
+    pub(super) fn end(&mut self, (key, slot): Place, outcome: Outcome) -> Option<Waker> {
+        let page = &mut self.pages[key];
         if !page.is_open(slot) {
             return None;
         }
-        let waker = page.end(slot, outcome);
         self.tally.end(outcome);
-        self.forget_expiry((index, slot));
-        waker
+        self.expiries.remove((key, slot));
+        page.end(slot, outcome)
     }
 
-    fn forget_expiry(&mut self, place: Place) {
-        if let Some(expiries) = &mut self.expiries {
-            expiries.remove(place);
+    /// Frees a slot that has ended.
+    pub(super) fn release(&mut self, (key, slot): Place) {
+        let page = &mut self.pages[key];
+        if page.is_full() {
+            self.with_room.insert(key);
         }
-    }
-
-    /// Like [`Self::end`], and then frees the slot.
-    #[inline]
-    pub(super) fn release(&mut self, (index, slot): Place, outcome: Outcome) -> Option<Waker> {
-        let page = held_page(&mut self.pages, index);
-        let was_full = page.is_full();
-        let is_surplus = page.holds_only(slot) && self.spare != Some(index);
-        let is_rare = was_full | is_surplus | self.expiries.is_some();
+        page.release(slot);
         self.tally.held -= 1;
-        if page.is_open(slot) {
-            self.tally.end(outcome);
+        // The last page with room stays, so that tracking and dropping in turn allocates nothing.
+        if page.is_empty() && self.with_room.len() > 1 {
+            self.pages.remove(key);
+            self.with_room.remove(&key);
         }
-        let waker = page.release(slot);
-        if is_rare {
-            self.update_indexes((index, slot), was_full, is_surplus);
-        }
-        waker
-    }
-
-    /// All that a release rarely has to do, behind one branch.
-    #[cold]
-    #[inline(never)]
-    fn update_indexes(&mut self, (index, slot): Place, was_full: bool, is_surplus: bool) {
-        if was_full {
-            self.note_free(index);
-        } else if is_surplus {
-            self.keep_lowest_empty_page(index);
-        }
-        self.forget_expiry((index, slot));
-    }
-
-    fn note_free(&mut self, index: u32) {
-        let higher = self.lowest_free.max(index);
-        self.lowest_free = self.lowest_free.min(index);
-        if (higher as usize) < self.pages.len() {
-            self.also_free.get_or_insert_default().insert(higher);
+        // A slab never shrinks by itself, so this gives back what a spike has left behind.
+        if self.tally.held == 0 && self.pages.capacity() > 4 {
+            self.free_pages();
         }
     }
 
-    fn keep_lowest_empty_page(&mut self, emptied: u32) {
-        match self.spare.replace(emptied) {
-            Some(spare) if self.page(spare).is_empty() => {
-                self.spare = Some(spare.min(emptied));
-                self.free_page(spare.max(emptied));
-            }
-            _ => {}
-        }
-    }
-
-    pub(super) fn free_spare(&mut self) {
-        if let Some(spare) = self.spare.take() {
-            self.free_page(spare);
-        }
-    }
-
-    fn free_page(&mut self, index: u32) {
-        self.pages[index as usize] = None;
-        while self.pages.pop_if(|page| page.is_none()).is_some() {
-            if let Some(free) = &mut self.also_free {
-                free.remove(&(self.pages.len() as u32));
-            }
-        }
-        if self.pages.len() < self.pages.capacity() / 4 {
-            self.pages.shrink_to_fit();
-        }
-    }
-
-    pub(super) fn collect(&mut self, watch: Watch) -> Tally {
-        if watch == Watch::EmptyingIfWatched && self.watched == 0 {
-            return Tally::default();
-        }
-        let Tally { open, held, .. } = self.tally;
-        self.watched = match watch {
-            Watch::AnyChange => ANY_CHANGE,
-            Watch::Emptying | Watch::EmptyingIfWatched => {
-                !self.emptiness() & (NONE_OPEN | NONE_HELD)
-            }
-        };
-        mem::replace(&mut self.tally, Tally { open, held, ..Tally::default() })
-    }
-
-    /// Only a collection resets this. A thread that has seen it true but has yet to tell the
-    /// collector must not excuse another from doing so.
-    #[inline]
-    pub(super) fn must_notify(&self) -> bool {
-        self.watched != 0 && self.watched & (ANY_CHANGE | self.emptiness()) != 0
-    }
-
-    #[cold]
-    fn emptiness(&self) -> u8 {
-        let Tally { open, held, .. } = self.tally;
-        (if open == 0 { NONE_OPEN } else { 0 }) | (if held == 0 { NONE_HELD } else { 0 })
+    /// The shard must hold no slot.
+    pub(super) fn free_pages(&mut self) {
+        (self.pages, self.with_room) = Default::default();
     }
 
     /// Closes up to `limit` slots, and returns how many it closed.
-    pub(super) fn sweep(&mut self, limit: usize, reason: Reason, wakers: &mut Wakers) -> usize {
+    pub(super) fn close(&mut self, limit: usize, reason: Reason, wakers: &mut Wakers) -> usize {
         let mut closed = 0;
         while closed < limit && self.tally.open > 0 {
-            let page = self.pages.get(self.cursor as usize);
-            match page.map(|page| page.as_ref().and_then(Page::first_open)) {
-                None => self.cursor = 0,
-                Some(None) => self.cursor += 1,
-                Some(Some(slot)) => {
-                    wakers.push(self.end((self.cursor, slot), Outcome::Closed(reason)));
+            let key = self.next_to_close;
+            match self.pages.get(key).and_then(Page::first_open) {
+                Some(slot) => {
+                    wakers.extend(self.end((key, slot), Outcome::Closed(reason)));
                     closed += 1;
                 }
+                None => self.next_to_close = (key + 1) % self.pages.capacity(),
             }
         }
         closed
     }
 
-    /// Returns true if the caller must start a timer that calls [`Self::expire`].
-    pub(super) fn expire_at(&mut self, place: Place, at: Instant) -> bool {
-        let needs_timer = self.expiries.is_none();
-        self.expiries.get_or_insert_default().insert(place, at);
-        needs_timer
-    }
-
-    pub(super) fn expire(
-        &mut self,
-        now: Instant,
-        limit: usize,
-        wakers: &mut Wakers,
-    ) -> Option<Instant> {
-        for closed in 0.. {
-            let Some((at, place)) = self.expiries.as_ref()?.first() else { break };
-            if at > now || closed == limit {
-                return Some(at);
-            }
-            wakers.push(self.end(place, Outcome::Closed(Reason::LifetimeReached)));
+    /// Closes up to `limit` slots whose lifetime is over, and returns how many it closed.
+    pub(super) fn expire(&mut self, limit: usize, now: Instant, wakers: &mut Wakers) -> usize {
+        let mut closed = 0;
+        while let Some((_, place)) = self.expiries.first().filter(|&(at, _)| at <= now)
+            && closed < limit
+        {
+            wakers.extend(self.end(place, Outcome::Closed(Reason::LifetimeReached)));
+            closed += 1;
         }
-        self.expiries = None;
-        None
+        closed
     }
 
-    pub(super) fn held(&self) -> impl Iterator<Item = (Site, CoarseInstant)> {
-        self.pages.iter().flatten().flat_map(Page::held)
+    pub(super) fn held(&self) -> impl Iterator<Item = Origin> {
+        self.pages.iter().flat_map(|(_, page)| page.held())
     }
-}
-
-#[inline]
-fn held_page(pages: &mut [Option<Page>], index: u32) -> &mut Page {
-    pages[index as usize].as_mut().expect("a page stays while it has a held slot")
 }

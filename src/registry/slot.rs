@@ -2,85 +2,53 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
-
-use tokio::time::Instant;
+use std::task::{Context, Poll, Waker};
 
 use super::expiries::Place;
 use super::page::Header;
+use super::shard::Home;
+use super::tally::Outcome;
 use super::wakers::WakerId;
-use super::{Outcome, Reason, SharedShard};
 
-/// What holds a slot.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Holder {
-    Permit,
-    /// A stream that has yet to be polled.
-    NewStream,
+/// What holds a slot. Only streams have metrics and a maximum lifetime.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
     Stream,
+    Permit,
 }
 
-/// Dropping it releases nothing: its holder calls [`Self::release`].
+/// Dropping a slot releases nothing. Its holder calls [`Self::release`].
 pub(crate) struct Slot {
-    page: Arc<Header>,
+    page: Arc<Header<Home>>,
     parked: WakerId,
     number: u8,
-    // The registry does not read these three. They are here because they fit in the padding.
-    pub(crate) holder: Holder,
-    /// How it is to be counted if it ends while still open.
-    pub(crate) outcome: Outcome,
-    /// How far below the root its scope is, up to 255. A `bool` would slow every poll: the enums
-    /// around a slot would keep their tags in it, and one look at `holder` would no longer do.
-    pub(crate) depth: u8,
-}
-
-/// A slot on its way to its holder.
-pub(crate) struct NewSlot(pub(super) Arc<Header>, pub(super) u8);
-
-impl NewSlot {
-    /// Returns the slot's shard if the caller must start a timer for it.
-    pub(crate) fn expire_at(&self, at: Instant) -> Option<SharedShard> {
-        let Self(page, number) = self;
-        let mut shard = page.shard.lock();
-        let needs_timer = !page.is_closed(*number) && shard.expire_at((page.index, *number), at);
-        needs_timer.then(|| page.shard.clone())
-    }
+    pub(crate) kind: Kind,
+    /// How it is counted if it is released while still open.
+    pub(crate) if_released: Outcome,
 }
 
 /// What came of ending a slot.
-pub(crate) struct Departure {
-    /// How it was counted, now or when it was closed.
+pub(crate) struct Ended {
+    /// How the slot was counted, now or earlier.
     pub(crate) outcome: Outcome,
-    /// To be woken or dropped, now that the lock is released.
-    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    /// The caller wakes or drops it, now that the lock is released.
     pub(crate) waker: Option<Waker>,
-    pub(crate) notify: bool,
+    pub(crate) must_notify: bool,
 }
 
 impl Slot {
-    #[inline]
-    pub(crate) fn new(
-        NewSlot(page, number): NewSlot,
-        holder: Holder,
-        outcome: Outcome,
-        depth: u8,
-    ) -> Self {
-        Self { page, parked: WakerId::default(), number, holder, outcome, depth }
+    pub(super) fn new(page: Arc<Header<Home>>, number: u8, kind: Kind) -> Self {
+        // Being dropped is how a permit finishes.
+        let if_released = if kind == Kind::Stream { Outcome::Dropped } else { Outcome::Finished };
+        Self { page, parked: WakerId::default(), number, kind, if_released }
     }
 
-    #[inline]
     pub(crate) fn owner(&self) -> &dyn Any {
-        &*self.page.owner
+        &*self.page.home.owner
     }
 
-    #[inline]
-    pub(super) fn shard(&self) -> &SharedShard {
-        &self.page.shard
-    }
-
-    #[inline]
-    fn place(&self) -> Place {
-        (self.page.index, self.number)
+    pub(super) fn place(&self) -> Place {
+        (self.page.home.page, self.number)
     }
 
     #[inline]
@@ -88,45 +56,44 @@ impl Slot {
         self.page.is_closed(self.number)
     }
 
-    #[inline]
-    pub(crate) fn reason(&self) -> Option<Reason> {
-        self.page.reason(self.number)
+    /// `None` while the slot is open.
+    pub(crate) fn outcome(&self) -> Option<Outcome> {
+        self.page.outcome(self.number)
     }
 
-    /// Whether this is the waker that was last [remembered](Self::remember).
+    /// Arranges for a close to wake this task. The caller must have just seen the slot open, because
+    /// a task that is already parked here gets `Pending` without a second look.
     #[inline]
-    pub(crate) fn remembers(&self, waker: &Waker) -> bool {
-        self.parked == WakerId::of(waker)
+    pub(crate) fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.parked == WakerId::of(cx.waker()) {
+            return Poll::Pending;
+        }
+        let waker = cx.waker().clone();
+        self.parked = WakerId::of(&waker);
+        self.park(waker)
     }
 
-    /// Takes note of the very clone that is about to be parked.
-    #[inline]
-    pub(crate) fn remember(&mut self, waker: &Waker) {
-        self.parked = WakerId::of(waker);
-    }
-
-    /// Replaces the waker that a close wakes, unless the slot is closed already.
-    #[inline(always)]
+    /// Replaces the waker that a close wakes. It is ready if the slot is closed already.
     pub(crate) fn park(&self, waker: Waker) -> Poll<()> {
-        let place = self.place();
-        let _dropped_after_the_lock = self.shard().lock().park(place, waker);
+        let left_over = self.page.home.shard.lock().park(self.place(), waker);
+        drop(left_over);
         if self.is_closed() { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// Ends the slot if it is still open. It stays held.
-    pub(crate) fn end(&self, outcome: Outcome) -> Departure {
-        let mut shard = self.shard().lock();
-        let outcome = self.reason().map_or(outcome, Outcome::Closed);
-        Departure { outcome, waker: shard.end(self.place(), outcome), notify: shard.must_notify() }
+    pub(crate) fn end(&self, if_open: Outcome) -> Ended {
+        let mut shard = self.page.home.shard.lock();
+        let outcome = self.outcome().unwrap_or(if_open);
+        let waker = shard.end(self.place(), outcome);
+        Ended { outcome, waker, must_notify: shard.must_notify() }
     }
 
     /// Ends the slot if it is still open, and frees it. It must not be used again.
-    #[inline]
-    pub(crate) fn release(&self) -> Departure {
-        let (place, if_open) = (self.place(), self.outcome);
-        let mut shard = self.shard().lock();
-        let outcome = self.reason().map_or(if_open, Outcome::Closed);
-        let waker = shard.release(place, if_open);
-        Departure { outcome, waker, notify: shard.must_notify() }
+    pub(crate) fn release(&self) -> Ended {
+        let mut shard = self.page.home.shard.lock();
+        let outcome = self.outcome().unwrap_or(self.if_released);
+        let waker = shard.end(self.place(), outcome);
+        shard.release(self.place());
+        Ended { outcome, waker, must_notify: shard.must_notify() }
     }
 }

@@ -20,7 +20,7 @@ impl Reason {
     pub(crate) const ALL: [Self; 4] =
         [Self::Refused, Self::Closed, Self::Forced, Self::LifetimeReached];
 
-    pub(crate) fn as_str(self) -> &'static str {
+    pub(crate) const fn as_str(self) -> &'static str {
         match self {
             Self::Refused => "refused",
             Self::Closed => "closed",
@@ -37,21 +37,22 @@ impl fmt::Display for Reason {
     }
 }
 
+/// How a slot stopped being open.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Outcome {
+    Closed(Reason),
     Finished,
     Dropped,
-    Closed(Reason),
-    /// Counted elsewhere: by another ticket that took its place, or as a refusal.
-    #[cfg_attr(not(feature = "http"), allow(dead_code))]
-    Superseded,
+    /// The same work is counted elsewhere: by a slot that took this one's place, or as a refusal.
+    Uncounted,
 }
 
-/// `open` and `held` say how many there are now. The others count events over some period.
+/// `open`, `held` and `running_hooks` say how many there are now. The others count events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tally {
     pub(crate) open: u64,
     pub(crate) held: u64,
+    pub(crate) running_hooks: u64,
     pub(crate) finished: u64,
     pub(crate) dropped: u64,
     pub(crate) closed: u64,
@@ -60,14 +61,13 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    #[inline]
     pub(super) fn end(&mut self, outcome: Outcome) {
         self.open -= 1;
         match outcome {
+            Outcome::Closed(_) => self.closed += 1,
             Outcome::Finished => self.finished += 1,
             Outcome::Dropped => self.dropped += 1,
-            // One arm, since a fourth would make this a jump table, which is slower.
-            other => self.closed += u64::from(other != Outcome::Superseded),
+            Outcome::Uncounted => {}
         }
     }
 
@@ -75,11 +75,24 @@ impl Tally {
         Self {
             open: self.open + other.open,
             held: self.held + other.held,
+            running_hooks: self.running_hooks + other.running_hooks,
             finished: self.finished + other.finished,
             dropped: self.dropped + other.dropped,
             closed: self.closed + other.closed,
             refused: self.refused + other.refused,
             failed_hooks: self.failed_hooks + other.failed_hooks,
+        }
+    }
+
+    /// Leaves out the events that an earlier tally of the same slots had counted.
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        Self {
+            finished: self.finished - earlier.finished,
+            dropped: self.dropped - earlier.dropped,
+            closed: self.closed - earlier.closed,
+            refused: self.refused - earlier.refused,
+            failed_hooks: self.failed_hooks - earlier.failed_hooks,
+            ..self
         }
     }
 }

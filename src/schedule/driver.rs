@@ -1,4 +1,4 @@
-//! Runs a job's steps on time: on the caller's runtime if it can, else on a thread.
+//! Runs a job on time: on the caller's runtime if there is one, and otherwise on a thread of ours.
 
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::{future, io, thread};
@@ -6,7 +6,7 @@ use std::{future, io, thread};
 use tokio::runtime::{self, Handle};
 use tokio::time::{self, Instant};
 
-use crate::registry::{Listener, contain};
+use crate::registry::{Listener, catch_panic};
 
 pub(crate) fn now() -> Instant {
     Instant::now()
@@ -19,21 +19,6 @@ pub(crate) fn drive(changed: Listener, step: impl FnMut() -> Option<Instant> + S
     if let Ok(runtime) = Handle::try_current() {
         runtime.spawn(rescue.run());
     }
-}
-
-/// Calls `action` at `due`, unless `cancelled` fires first.
-#[cfg(feature = "http")]
-pub(crate) fn once(due: Instant, cancelled: Listener, mut action: impl FnMut() + Send + 'static) {
-    // `drive` rearms its own listener.
-    drive(cancelled.clone(), move || {
-        if !cancelled.has_fired() {
-            if now() < due {
-                return Some(due);
-            }
-            contain(&mut action);
-        }
-        None
-    });
 }
 
 struct Job {
@@ -72,7 +57,7 @@ impl Drop for Rescue {
         let Some(mut job) = self.0.take() else { return };
         match fallback() {
             Ok(runtime) => drop(runtime.spawn(async move { job.run().await })),
-            Err(error) => contain(|| {
+            Err(error) => catch_panic(|| {
                 tracing::error!(%error, "no timer thread: streams will close only if forced");
             }),
         }

@@ -8,6 +8,11 @@ use tokio::time::Instant;
 /// Stands in for any longer duration, since adding those to an instant may overflow.
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
 
+/// How long last bytes have to leave. A force cuts that short.
+pub(crate) fn flush_time(flush_timeout: Duration, is_forced: bool) -> Duration {
+    if is_forced { flush_timeout.min(Duration::from_millis(100)) } else { flush_timeout }
+}
+
 pub(crate) fn after(start: Instant, duration: Duration) -> Instant {
     start + duration.min(FOREVER)
 }
@@ -27,19 +32,21 @@ pub enum Stage {
     Running,
     /// Readiness fails so that load balancers look away. New streams are still admitted.
     Unready,
-    /// The grace period: new streams are refused, and open ones flow.
+    /// The grace period. Open streams flow, and new ones are refused unless admitted work starts them.
     Draining,
     /// Open streams are being closed.
     Closing,
     /// A reversible drain is complete. It can be resumed.
     Drained,
     /// A shutdown is complete: no stream is open, though some may still be held.
+    ///
+    /// A scope that follows its parent's stop is here as soon as it is empty. It returns to draining
+    /// if admitted work starts a stream in it before its deadline. The same goes for `Drained`.
     Stopped,
 }
 
 impl Stage {
-    /// The inverse of `as u8`. Unlike a table, it compiles to nothing.
-    #[inline]
+    /// The inverse of `as u8`.
     pub(crate) fn from_discriminant(discriminant: u8) -> Self {
         match discriminant {
             0 => Self::Starting,
@@ -53,7 +60,6 @@ impl Stage {
     }
 
     /// Whether new streams are admitted.
-    #[inline]
     pub(crate) fn is_open(self) -> bool {
         matches!(self, Self::Running | Self::Unready)
     }
@@ -158,6 +164,11 @@ impl Plan {
         } else {
             Stage::Closing
         }
+    }
+
+    /// Until when last bytes may leave, if the shutdown is complete `now`.
+    pub(crate) fn flush_until(self, flush_timeout: Duration, now: Instant) -> Instant {
+        after(now, flush_time(flush_timeout, self.strength == Strength::Force))
     }
 
     pub(crate) fn last_stage(self) -> Stage {

@@ -6,7 +6,6 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use crate::registry::Reason;
-use crate::schedule::policy;
 
 /// A stream was refused or cut short because this server is going away. Its client should come
 /// back, here or elsewhere.
@@ -20,7 +19,7 @@ use crate::schedule::policy;
 /// assert_eq!(error.reason(), Reason::Refused);
 /// assert_eq!(error.scope(), "root");
 /// ```
-// One word, because every item of a tracked stream is as large as its error. A `Result` of one
+// It is boxed because every item of a tracked stream is as large as its error. A `Result` of one
 // word is returned in registers.
 #[derive(Clone)]
 pub struct ShutdownInProgress(Box<Details>);
@@ -29,23 +28,61 @@ pub struct ShutdownInProgress(Box<Details>);
 /// the error that they hold from a downcast, but they pass its source on.
 #[derive(Clone)]
 struct Details {
-    origin: Arc<Origin>,
     reason: Reason,
+    scope: Arc<str>,
+    retry_after: Duration,
+    hand_over: Option<Arc<str>>,
     server_stays: bool,
-    /// Places the retry hint in its range.
-    random: u32,
-}
-
-/// What the errors of one scope have in common.
-pub(crate) struct Origin {
-    pub(crate) scope: Arc<str>,
-    pub(crate) retry_after: (Duration, Duration),
-    pub(crate) hand_over: Option<Arc<str>>,
 }
 
 impl ShutdownInProgress {
-    pub(crate) fn new(origin: Arc<Origin>, reason: Reason, server_stays: bool) -> Self {
-        Self(Box::new(Details { origin, reason, server_stays, random: fastrand::u32(..) }))
+    /// Makes the error without a manager, to test code that handles it. Its retry hint is one second,
+    /// it names no hand-over address, and its server does not stay.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use stream_shutdown::{Reason, ShutdownInProgress};
+    ///
+    /// let error = ShutdownInProgress::new(Reason::Closed, "feeds")
+    ///     .with_retry_after(Duration::from_secs(2))
+    ///     .with_hand_over("b.example")
+    ///     .with_server_stays(true);
+    /// assert_eq!(error.hand_over(), Some("b.example"));
+    /// ```
+    #[must_use]
+    pub fn new(reason: Reason, scope: impl AsRef<str>) -> Self {
+        Self::from_parts(reason, scope.as_ref().into(), Duration::from_secs(1), None, false)
+    }
+
+    pub(super) fn from_parts(
+        reason: Reason,
+        scope: Arc<str>,
+        retry_after: Duration,
+        hand_over: Option<Arc<str>>,
+        server_stays: bool,
+    ) -> Self {
+        Self(Box::new(Details { reason, scope, retry_after, hand_over, server_stays }))
+    }
+
+    /// Sets the [retry hint](Self::retry_after).
+    #[must_use]
+    pub fn with_retry_after(mut self, retry_after: Duration) -> Self {
+        self.0.retry_after = retry_after;
+        self
+    }
+
+    /// Sets the [hand-over address](Self::hand_over). An empty one is none.
+    #[must_use]
+    pub fn with_hand_over(mut self, address: impl AsRef<str>) -> Self {
+        self.0.hand_over = Some(address.as_ref()).filter(|it| !it.is_empty()).map(Arc::from);
+        self
+    }
+
+    /// Sets whether [the server stays](Self::server_stays).
+    #[must_use]
+    pub fn with_server_stays(mut self, server_stays: bool) -> Self {
+        self.0.server_stays = server_stays;
+        self
     }
 
     /// The one that `error` is, wraps or was caused by.
@@ -77,17 +114,17 @@ impl ShutdownInProgress {
 
     /// The name of the scope that tracked it. A manager with no parent is called `root`.
     pub fn scope(&self) -> &str {
-        &self.0.origin.scope
+        &self.0.scope
     }
 
     /// How long the client should wait. It differs from one error to the next.
     pub fn retry_after(&self) -> Duration {
-        policy::between(self.0.origin.retry_after, self.0.random)
+        self.0.retry_after
     }
 
     /// Where the client should go instead, if [an operator has said](crate::ShutdownManager::hand_over).
     pub fn hand_over(&self) -> Option<&str> {
-        self.0.origin.hand_over.as_deref()
+        self.0.hand_over.as_deref()
     }
 }
 
@@ -115,7 +152,13 @@ impl fmt::Display for ShutdownInProgress {
             Reason::Forced => "shutdown in progress: closed by force",
             Reason::LifetimeReached => "maximum lifetime reached",
         };
-        write!(f, "{what} in scope {:?}; retry in {:.1?}", self.scope(), self.retry_after())?;
+        let stays = if self.server_stays() { "; the server stays" } else { "" };
+        write!(
+            f,
+            "{what} in scope {:?}{stays}; retry in {:.1?}",
+            self.scope(),
+            self.retry_after()
+        )?;
         self.hand_over().map_or(Ok(()), |address| write!(f, " at {address:?}"))
     }
 }

@@ -1,37 +1,51 @@
 //! What the `metrics` facade is told. Without one of its features, all of this does nothing.
 //!
-//! A recorder never forgets a series, so a tree gives only so many scope names a label of their own.
+//! No handle of the recorder is kept. An exporter may be installed late, or may forget a series that
+//! has been idle, and a kept handle would then write to nothing for good. Instead, each change
+//! registers all of its scope's series again, and sets the gauge from a count of our own.
+
 #![cfg_attr(not(any(feature = "metrics", feature = "metrics-024")), allow(unused))]
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use crate::registry::{Outcome, contain};
+use crate::registry::{Outcome, Reason, catch_panic};
 
-pub(super) const ENABLED: bool = cfg!(any(feature = "metrics", feature = "metrics-024"));
+pub(super) const ARE_ENABLED: bool = cfg!(any(feature = "metrics", feature = "metrics-024"));
+
+/// A recorder may never forget a series, so a tree gives only this many names a label of their own.
 const MOST_LABELS: usize = 100;
 
 const OPEN: &str = "stream_shutdown_open_streams";
+const OPEN_HELP: &str = "Streams that are tracked and have not been released.";
 const ENDINGS: &str = "stream_shutdown_endings_total";
+const ENDINGS_HELP: &str = "Streams that have ended or were refused, by reason.";
+
+const REASONS: [(Outcome, &str); 6] = [
+    (Outcome::Finished, "finished"),
+    (Outcome::Dropped, "dropped"),
+    (Outcome::Closed(Reason::Refused), Reason::Refused.as_str()),
+    (Outcome::Closed(Reason::Closed), Reason::Closed.as_str()),
+    (Outcome::Closed(Reason::Forced), Reason::Forced.as_str()),
+    (Outcome::Closed(Reason::LifetimeReached), Reason::LifetimeReached.as_str()),
+];
 
 /// The scope names of one tree that have a label.
 #[derive(Default)]
 pub(super) struct Labels(BTreeMap<Arc<str>, Meters>);
 
 impl Labels {
-    /// A new name is recorded under the parent's label once there are too many.
+    /// Once there are too many names, a new one is recorded under its parent's label.
     pub(super) fn meters(&mut self, name: &Arc<str>, parent: Option<&Meters>) -> Meters {
-        if !ENABLED {
+        if !ARE_ENABLED {
             return Meters(None);
         }
         let when_full = parent.filter(|_| self.0.len() >= MOST_LABELS);
         if let Some(meters) = self.0.get(name).or(when_full) {
             return meters.clone();
         }
-        #[allow(clippy::needless_update, reason = "the other fields depend on features")]
-        let meters = Meters(Some(Arc::new(Series { label: name.clone(), ..Series::default() })));
-        self.0.insert(name.clone(), meters.clone());
-        meters
+        self.0.entry(name.clone()).or_insert(Meters(Some(Series::of(name)))).clone()
     }
 }
 
@@ -39,68 +53,97 @@ impl Labels {
 #[derive(Clone)]
 pub(super) struct Meters(Option<Arc<Series>>);
 
-/// Each handle is filled on first use, so that a manager can be made before the recorder.
-#[derive(Default)]
-struct Series {
-    label: Arc<str>,
-    #[cfg(feature = "metrics")]
-    current: Handles<metrics::Gauge, metrics::Counter>,
-    #[cfg(feature = "metrics-024")]
-    older: Handles<metrics_024::Gauge, metrics_024::Counter>,
+impl Meters {
+    /// Records that `opened` more streams are open, and that one has ended in this way.
+    pub(super) fn record(&self, opened: i64, ended: Option<Outcome>) {
+        if ARE_ENABLED && let Some(series) = &self.0 {
+            series.open.fetch_add(opened, Ordering::SeqCst);
+            #[cfg(feature = "metrics")]
+            catch_panic(|| series.current.record(&series.open, ended));
+            #[cfg(feature = "metrics-024")]
+            catch_panic(|| series.older.record(&series.open, ended));
+        }
+    }
 }
 
-type Handles<Gauge, Counter> = (OnceLock<Gauge>, [OnceLock<Counter>; 6]);
+struct Series {
+    open: AtomicI64,
+    #[cfg(feature = "metrics")]
+    current: current::Keys,
+    #[cfg(feature = "metrics-024")]
+    older: older::Keys,
+}
 
-/// Runs the same code for each version of the facade that is enabled.
-macro_rules! for_each_facade {
-    ($meters:expr, |$facade:ident, $label:ident, $handles:ident| $body:expr) => {
-        if ENABLED && let Some(series) = &$meters.0 {
-            let $label = &series.label;
-            #[cfg(feature = "metrics")]
-            contain(|| {
-                use metrics as $facade;
-                let $handles = &series.current;
-                $body
+impl Series {
+    /// Two managers may use the same label. They share its count, or each would overwrite the gauge.
+    fn of(label: &Arc<str>) -> Arc<Self> {
+        static IN_USE: Mutex<BTreeMap<Arc<str>, Weak<Series>>> = Mutex::new(BTreeMap::new());
+        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        in_use.get(label).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let series = Arc::new(Self {
+                open: AtomicI64::new(0),
+                #[cfg(feature = "metrics")]
+                current: current::Keys::new(label),
+                #[cfg(feature = "metrics-024")]
+                older: older::Keys::new(label),
             });
-            #[cfg(feature = "metrics-024")]
-            contain(|| {
-                use metrics_024 as $facade;
-                let $handles = &series.older;
-                $body
-            });
+            in_use.retain(|_, series| series.strong_count() > 0);
+            in_use.insert(label.clone(), Arc::downgrade(&series));
+            series
+        })
+    }
+}
+
+/// The two versions of the facade have the same API, but no type in common.
+macro_rules! for_facade {
+    ($module:ident, $facade:ident) => {
+        mod $module {
+            use $facade::{Key, Label, Level, Metadata};
+
+            use super::*;
+
+            static METADATA: Metadata<'_> = Metadata::new("stream_shutdown", Level::INFO, None);
+
+            pub(super) struct Keys {
+                open: Key,
+                endings: [(Outcome, Key); REASONS.len()],
+            }
+
+            impl Keys {
+                pub(super) fn new(scope: &Arc<str>) -> Self {
+                    let scope = || Label::new("scope", scope.clone());
+                    let endings = REASONS.map(|(outcome, reason)| {
+                        let labels = vec![scope(), Label::new("reason", reason)];
+                        (outcome, Key::from_parts(ENDINGS, labels))
+                    });
+                    Self { open: Key::from_parts(OPEN, vec![scope()]), endings }
+                }
+
+                pub(super) fn record(&self, open: &AtomicI64, ended: Option<Outcome>) {
+                    $facade::with_recorder(|recorder| {
+                        recorder.describe_gauge(OPEN.into(), None, OPEN_HELP.into());
+                        recorder.describe_counter(ENDINGS.into(), None, ENDINGS_HELP.into());
+                        for (outcome, key) in &self.endings {
+                            let counter = recorder.register_counter(key, &METADATA);
+                            counter.increment(u64::from(Some(*outcome) == ended));
+                        }
+                        // Another thread may set a newer count between our load and our store. So we
+                        // repeat until what we have stored is still the count.
+                        let (gauge, mut stored) =
+                            (recorder.register_gauge(&self.open, &METADATA), None);
+                        while let count = open.load(Ordering::SeqCst)
+                            && stored.replace(count) != Some(count)
+                        {
+                            gauge.set(count as f64);
+                        }
+                    });
+                }
+            }
         }
     };
 }
 
-impl Meters {
-    #[inline]
-    pub(super) fn add_open(&self, change: f64) {
-        for_each_facade!(self, |facade, label, handles| {
-            registered(&handles.0, || facade::gauge!(OPEN, "scope" => label.clone()))
-                .increment(change);
-        });
-    }
-
-    #[inline]
-    pub(super) fn ended(&self, outcome: Outcome) {
-        let (index, reason) = match outcome {
-            Outcome::Closed(reason) => (reason as usize, reason.as_str()),
-            Outcome::Finished => (4, "finished"),
-            Outcome::Dropped => (5, "dropped"),
-            Outcome::Superseded => return,
-        };
-        for_each_facade!(self, |facade, label, handles| {
-            let new = || facade::counter!(ENDINGS, "scope" => label.clone(), "reason" => reason);
-            registered(&handles.1[index], new).increment(1);
-        });
-    }
-}
-
-#[inline]
-fn registered<T>(cell: &OnceLock<T>, register: impl FnOnce() -> T) -> &T {
-    cell.get().unwrap_or_else(|| {
-        // The recorder is foreign, so it runs, and a spare handle is dropped, outside the cell's lock.
-        let mut handle = Some(register());
-        cell.get_or_init(|| handle.take().expect("this runs at most once"))
-    })
-}
+#[cfg(feature = "metrics")]
+for_facade!(current, metrics);
+#[cfg(feature = "metrics-024")]
+for_facade!(older, metrics_024);

@@ -1,12 +1,12 @@
 //! What happened to the streams.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::registry::Tally;
+use crate::schedule::plan::Stage;
 
 /// A manager's streams and permits, its scopes' included, at one moment.
 ///
@@ -24,19 +24,19 @@ use crate::registry::Tally;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ShutdownReport {
-    pub(crate) stage: crate::Stage,
+    pub(crate) stage: Stage,
     pub(crate) elapsed: Duration,
     pub(crate) forced: bool,
     pub(crate) total: Tally,
-    /// Shared, since every waiter gets a clone.
-    pub(crate) scopes: Arc<BTreeMap<Arc<str>, Tally>>,
+    /// In order of name. It is shared, because every waiter gets a clone of the report.
+    pub(crate) scopes: Arc<Vec<(Arc<str>, Tally)>>,
     pub(crate) held: Arc<[Held]>,
     pub(crate) connections_cut: usize,
 }
 
 impl ShutdownReport {
     /// The stage that the manager was in.
-    pub fn stage(&self) -> crate::Stage {
+    pub fn stage(&self) -> Stage {
         self.stage
     }
 
@@ -62,7 +62,7 @@ impl ShutdownReport {
     }
 
     /// Where the streams and permits that were still held came from: at most 16 places, the oldest
-    /// first, found among at most 65,536 of them.
+    /// first, found among at most 65,536 of them in each scope.
     pub fn held(&self) -> &[Held] {
         &self.held
     }
@@ -75,7 +75,7 @@ impl ShutdownReport {
 
 impl fmt::Display for ShutdownReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Tally { open, held, finished, dropped, closed, refused, failed_hooks } =
+        let Tally { open, held, finished, dropped, closed, refused, failed_hooks, .. } =
             self.counts().0;
         let by_force = if self.forced { " by force" } else { "" };
         write!(f, "{}{by_force} after {:.3}s: ", self.stage, self.elapsed.as_secs_f64())?;
@@ -144,7 +144,7 @@ impl Counts {
 
 impl fmt::Debug for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Tally { open, held, finished, dropped, closed, refused, failed_hooks } = &self.0;
+        let Tally { open, held, finished, dropped, closed, refused, failed_hooks, .. } = &self.0;
         f.debug_struct("Counts")
             .field("open", open)
             .field("held", held)

@@ -2,118 +2,141 @@
 
 use std::task::{Context, Poll, Waker};
 
-use super::{Kind, Scope, ShutdownInProgress, meters};
-use crate::registry::{Departure, Holder, NewSlot, Outcome, Reason, Slot};
+use super::error::ShutdownInProgress;
+use super::handle::Scope;
+use super::meters;
+use crate::registry::{Entry, Kind, Origin, Outcome, Site, Slot, catch_panic};
+use crate::schedule::{driver, plan, policy};
 
-/// Counts until it is dropped, so it is declared after whatever it accounts for.
-pub(crate) struct Ticket {
-    pub(super) slot: Slot,
+/// Who asks for a ticket. Everyone gets one while the scope is running or unready.
+#[derive(Clone, Copy)]
+pub(crate) enum Admission<'a> {
+    /// A newcomer, who gets one at no other time.
+    New,
+    /// Work that was admitted in this other scope. It also gets one while the scope is starting, and
+    /// while it drains together with that other scope.
+    StartedBy(&'a Scope),
+    /// Work that is open in the scope, or below it, and needs one more ticket. It gets one until the
+    /// stop is complete.
+    Continuing,
 }
 
+/// It counts until it is dropped, so declare it after whatever it accounts for.
+pub(crate) struct Ticket(Slot);
+
 impl Ticket {
-    #[inline]
-    pub(super) fn new(slot: NewSlot, kind: Kind, depth: u8) -> Self {
-        let (holder, outcome) = match kind {
-            Kind::Stream => (Holder::NewStream, Outcome::Dropped),
-            // Being dropped is how a permit finishes.
-            Kind::Permit => (Holder::Permit, Outcome::Finished),
-        };
-        Self { slot: Slot::new(slot, holder, outcome, depth) }
-    }
-
-    /// For a stream's ticket: whether [`Self::note_poll`] has been called.
-    #[inline]
-    pub(crate) fn was_polled(&self) -> bool {
-        self.slot.holder == Holder::Stream
-    }
-
-    #[inline]
-    pub(crate) fn note_poll(&mut self) {
-        if self.slot.holder == Holder::NewStream {
-            self.slot.holder = Holder::Stream;
+    /// This counts no refusal, because the caller may have another way in.
+    pub(crate) fn admit(
+        scope: &Scope,
+        admission: Admission<'_>,
+        kind: Kind,
+        site: Site,
+    ) -> Option<Self> {
+        let lifetime = scope.policy().max_lifetime.filter(|_| kind == Kind::Stream);
+        let expires_at = lifetime.map(|longest| {
+            let age = policy::between((longest - longest / 5, longest), fastrand::u32(..));
+            plan::after(driver::now(), age)
+        });
+        let entry = Entry { kind, origin: Origin::now(site), expires_at, is_open: true };
+        let ticket = Self::insert(scope, entry, || scope.shared().stage().is_open())
+            .or_else(|| Self::admit_late(scope, admission, entry))?;
+        if kind == Kind::Stream {
+            scope.shared().meters.record(1, None);
         }
+        Some(ticket)
     }
 
-    #[inline]
+    /// Once a scope is no longer open, the tree decides under its lock. The scope cannot finish
+    /// between the decision and the admission.
+    fn admit_late(scope: &Scope, admission: Admission<'_>, entry: Entry) -> Option<Self> {
+        let asker = match admission {
+            Admission::StartedBy(asker) if asker.is_related_to(scope) => Some(asker.shared()),
+            Admission::Continuing => None,
+            Admission::New | Admission::StartedBy(_) => return None,
+        };
+        scope.update(|tree, id, turn| {
+            let is_admitted =
+                asker.map_or(tree.may_continue(id), |it| tree.may_start(id, it, turn));
+            let owner = || Box::new(scope.for_a_page()) as _;
+            let (slot, _) = scope.shared().registry.insert(entry, || is_admitted, owner)?;
+            tree.refresh(id, turn);
+            Some(Self(slot))
+        })
+    }
+
+    /// A ticket that is closed from the start, for work that came too late but runs all the same. It
+    /// is held like any other, and adds nothing to the other counts.
+    pub(crate) fn refused(scope: &Scope, site: Site) -> Self {
+        let origin = Origin::now(site);
+        let entry = Entry { kind: Kind::Permit, origin, expires_at: None, is_open: false };
+        Self::insert(scope, entry, || true).expect("it is admitted whatever the stage")
+    }
+
+    fn insert(scope: &Scope, entry: Entry, is_admitted: impl FnOnce() -> bool) -> Option<Self> {
+        let owner = || Box::new(scope.for_a_page()) as _;
+        let (slot, must_notify) = scope.shared().registry.insert(entry, is_admitted, owner)?;
+        if must_notify {
+            scope.notify();
+        }
+        Some(Self(slot))
+    }
+
     pub(crate) fn scope(&self) -> &Scope {
-        self.slot.owner().downcast_ref().expect("`try_admit` makes a scope the owner")
+        self.0.owner().downcast_ref().expect("the owner of a page is its scope")
     }
 
-    /// Sets how the ticket is counted if it ends while still open.
-    #[inline]
-    pub(crate) fn set_outcome(&mut self, outcome: Outcome) {
-        self.slot.outcome = outcome;
+    pub(crate) fn kind(&self) -> Kind {
+        self.0.kind
     }
 
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
-        self.slot.is_closed()
+        self.0.is_closed()
     }
 
-    /// Arranges for a close to wake this task. The caller must have just seen the ticket open: a
-    /// task that is parked here already gets `Pending` without a second look.
+    /// Arranges for a close to wake this task. The caller must have just seen the ticket open.
     #[inline]
     pub(crate) fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.slot.remembers(cx.waker()) { Poll::Pending } else { self.park_task(cx.waker()) }
+        self.0.poll_closed(cx)
     }
 
-    #[inline(never)]
-    fn park_task(&mut self, waker: &Waker) -> Poll<()> {
-        let waker = waker.clone();
-        self.slot.remember(&waker);
-        self.park(waker)
-    }
-
-    /// Replaces the waker that a close wakes, unless the ticket is closed already.
-    #[inline]
+    /// Replaces the waker that a close wakes. It is ready if the ticket is closed already.
     pub(crate) fn park(&self, waker: Waker) -> Poll<()> {
-        self.slot.park(waker)
+        self.0.park(waker)
     }
 
-    /// The error for a ticket that has been seen closed.
-    pub(crate) fn error(&self) -> ShutdownInProgress {
-        self.scope().error(self.slot.reason().unwrap_or(Reason::Closed))
+    /// `None` unless the ticket has been closed. It runs no foreign code.
+    pub(crate) fn error(&self) -> Option<ShutdownInProgress> {
+        let Some(Outcome::Closed(reason)) = self.0.outcome() else { return None };
+        Some(self.scope().error(reason))
     }
 
-    /// Closes this ticket alone, as a shutdown would, unless it has ended.
-    #[cfg(feature = "http")]
-    pub(crate) fn close(&self, reason: Reason) {
-        if let Some(waker) = self.end_as(Outcome::Closed(reason)).waker {
-            crate::registry::contain(|| waker.wake());
+    /// Sets how the ticket is counted if it is dropped while still open.
+    pub(crate) fn count_as(&mut self, outcome: Outcome) {
+        self.0.if_released = outcome;
+    }
+
+    /// Ends the ticket if it is still open, and returns how it has ended. It stays held.
+    pub(crate) fn end(&self, if_open: Outcome) -> Outcome {
+        let ended = self.0.end(if_open);
+        if ended.must_notify {
+            self.scope().notify();
         }
-    }
-
-    /// Stops being open but stays held. From here on, nothing can close it.
-    pub(crate) fn end(&self) -> Outcome {
-        self.end_as(self.slot.outcome).outcome
-    }
-
-    fn end_as(&self, outcome: Outcome) -> Departure {
-        let scope = self.scope();
-        scope.catch_up();
-        let departure = self.slot.end(outcome);
-        if departure.notify {
-            scope.notify();
+        if let (Some(waker), Outcome::Closed(_)) = (ended.waker, ended.outcome) {
+            catch_panic(|| waker.wake());
         }
-        departure
+        ended.outcome
     }
 }
 
 impl Drop for Ticket {
-    /// Finding the scope is a dynamic call, so each step does that only if it has to.
-    #[inline(always)]
     fn drop(&mut self) {
-        if self.slot.depth > 0 {
-            self.scope().catch_up();
-        }
-        let departure = self.slot.release();
-        if departure.notify {
+        let ended = self.0.release();
+        if ended.must_notify {
             self.scope().notify();
         }
-        if meters::ENABLED && self.slot.holder != Holder::Permit {
-            let meters = &self.scope().shared.meters;
-            meters.add_open(-1.0);
-            meters.ended(departure.outcome);
+        if meters::ARE_ENABLED && self.0.kind == Kind::Stream {
+            self.scope().shared().meters.record(-1, Some(ended.outcome));
         }
     }
 }

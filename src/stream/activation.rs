@@ -6,10 +6,12 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt};
 
+use super::ending::Wrap;
 use super::opening::Opening;
-use super::passivation::{Hook, Passivation};
-use super::{Ended, Revocable};
-use crate::scope::{BoxError, ShutdownInProgress, Ticket};
+use super::passivation::{Ended, Hook, Passivation};
+use super::registration::Registration;
+use super::revocable::Revocable;
+use crate::scope::{BoxError, ShutdownInProgress};
 
 /// A stream that is being [opened](crate::ShutdownManager::activate). Awaiting it gives a [`Revocable`],
 /// or the opening function's error, or [`ShutdownInProgress`] converted to that error.
@@ -23,12 +25,12 @@ pub struct Activation<'a, K, T, E> {
     opening: BoxFuture<'a, Result<Opened<T>, E>>,
 }
 
-type Opened<T> = (BoxStream<'static, T>, Ticket);
+type Opened<T> = (BoxStream<'static, T>, Registration);
 
 impl<'a, K: Clone, T, E: From<ShutdownInProgress> + 'a> Activation<'a, K, T, E> {
     pub(crate) fn new<F, S>(
         key: K,
-        admission: Result<Ticket, ShutdownInProgress>,
+        admission: Result<Registration, ShutdownInProgress>,
         open: impl FnOnce(K) -> F,
     ) -> Self
     where
@@ -66,10 +68,10 @@ impl<K, T: 'static, E> Activation<'_, K, T, E> {
         H: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         let Self { key, opening } = self;
-        let (source, ticket) = opening.await?;
+        let (source, registration) = opening.await?;
         let hook = move |ended, state| hook(key, ended, state);
         let passivation: Box<dyn Passivation<T>> = Box::new(Hook { state, fold, hook });
-        Ok(Revocable::new(source, Some(passivation), ticket))
+        Ok(Revocable::with_hook(source, Ok(registration), Some(passivation), Wrap))
     }
 }
 
@@ -78,7 +80,9 @@ impl<'a, K, T: 'static, E: 'a> IntoFuture for Activation<'a, K, T, E> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.opening.map_ok(|(source, ticket)| Revocable::new(source, None, ticket)).boxed()
+        self.opening
+            .map_ok(|(source, registration)| Revocable::new(source, Ok(registration), Wrap))
+            .boxed()
     }
 }
 

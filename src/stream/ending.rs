@@ -37,7 +37,6 @@ pub struct Wrap;
 impl<T> Ending<T> for Wrap {
     type Item = Result<T, ShutdownInProgress>;
 
-    #[inline]
     fn pass(item: T) -> Self::Item {
         Ok(item)
     }
@@ -56,7 +55,6 @@ pub struct Convert;
 impl<T, E: From<ShutdownInProgress>> Ending<Result<T, E>> for Convert {
     type Item = Result<T, E>;
 
-    #[inline]
     fn pass(item: Result<T, E>) -> Self::Item {
         item
     }
@@ -74,7 +72,6 @@ impl<T, F: FnOnce(ShutdownInProgress) -> T> Ending<T> for LastItem<F> {
 
     const REPLACES_THE_ERROR: bool = true;
 
-    #[inline]
     fn pass(item: T) -> T {
         item
     }
@@ -100,7 +97,6 @@ impl<T> Ending<T> for Quiet {
 
     const REPLACES_THE_ERROR: bool = true;
 
-    #[inline]
     fn pass(item: T) -> T {
         item
     }

@@ -1,23 +1,36 @@
 //! The adapters that put a scope's ticket around a stream or a piece of work.
+//!
+//! A [`Tracked`] or [`Revocable`] stream has a `registration`. A [`Permit`] is a handle to some
+//! `work`, which may be `current` while its code runs. Work can have an owner, such as a request
+//! whose response will be made from the streams that its handler tracks. `started` is what the work
+//! knows of those streams.
 
 mod activation;
+mod cell;
+pub(crate) mod current;
 pub mod ending;
-#[cfg(feature = "http")]
-pub(crate) mod loan;
-pub(crate) mod nested;
 mod opening;
 mod passivation;
 mod permit;
+mod registration;
 mod revocable;
-mod shared;
+mod started;
 mod tracked;
+mod work;
 
 pub use self::activation::Activation;
+#[cfg(feature = "http")]
+pub(crate) use self::cell::RevocableCell;
 #[cfg(feature = "tower")]
 pub(crate) use self::opening::Opening;
 pub use self::passivation::Ended;
-pub use self::permit::Permit;
-pub use self::revocable::Revocable;
 #[cfg(feature = "http")]
-pub(crate) use self::shared::SharedTicket;
+pub(crate) use self::permit::Marker;
+pub use self::permit::Permit;
+pub(crate) use self::registration::Registration;
+pub use self::revocable::Revocable;
 pub use self::tracked::Tracked;
+#[cfg(feature = "http")]
+pub(crate) use self::work::Owner;
+#[cfg(any(feature = "http", feature = "lifecycle"))]
+pub(crate) use self::work::Work;

@@ -6,8 +6,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 
-use crate::registry::{Outcome, Reason, contain};
-use crate::scope::{BoxError, Ticket};
+use super::registration::Registration;
+use crate::registry::{Outcome, Reason, catch_panic};
+use crate::scope::BoxError;
 
 /// How a stream ended, as its [passivation hook](crate::Activation::passivate) is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,20 +53,27 @@ where
     }
 }
 
-/// Holds the ticket until the hook is done.
-pub(super) fn spawn<T>(passivation: Box<dyn Passivation<T>>, ticket: Ticket, on: Option<&Handle>) {
-    let hook = passivation.into_future(match ticket.end() {
+/// Runs the hook on `runtime`. The stream stays held until the hook is done.
+pub(super) fn spawn<T>(
+    passivation: Box<dyn Passivation<T>>,
+    registration: Registration,
+    if_open: Outcome,
+    runtime: Option<&Handle>,
+) {
+    let hook = passivation.into_future(match registration.end(if_open) {
         Outcome::Finished => Ended::Finished,
         Outcome::Closed(reason) => Ended::Closed(reason),
-        Outcome::Dropped | Outcome::Superseded => Ended::Dropped,
+        Outcome::Dropped | Outcome::Uncounted => Ended::Dropped,
     });
-    let timeout = ticket.scope().policy().hook_timeout;
+    let scope = registration.ticket().scope();
+    let timeout = scope.policy().hook_timeout;
+    scope.record(|tally| tally.running_hooks += 1);
     // A runtime that has shut down drops the task unpolled, which leaves this error in place.
-    let mut outcome = HookResult { result: Err("it has no runtime to run on".into()), ticket };
-    let Some(runtime) = on else { return };
+    let mut run = HookRun { result: Err("it has no runtime to run on".into()), registration };
+    let Some(runtime) = runtime else { return };
     runtime.spawn(async move {
         let bounded = AssertUnwindSafe(async { tokio::time::timeout(timeout, hook).await });
-        outcome.set(match bounded.catch_unwind().await {
+        run.set_result(match bounded.catch_unwind().await {
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err("it timed out".into()),
             Err(_) => Err("it panicked".into()),
@@ -73,24 +81,29 @@ pub(super) fn spawn<T>(passivation: Box<dyn Passivation<T>>, ticket: Ticket, on:
     });
 }
 
-struct HookResult {
+/// Counts and logs the hook's result when it is dropped, and then releases the stream.
+struct HookRun {
     result: Result<(), BoxError>,
-    ticket: Ticket,
+    registration: Registration,
 }
 
-impl HookResult {
-    /// A method, so that the task captures the ticket too.
-    fn set(&mut self, result: Result<(), BoxError>) {
+impl HookRun {
+    /// This is a method so that the task captures the registration along with the result.
+    fn set_result(&mut self, result: Result<(), BoxError>) {
         self.result = result;
     }
 }
 
-impl Drop for HookResult {
+impl Drop for HookRun {
     fn drop(&mut self) {
+        let scope = self.registration.ticket().scope();
+        scope.record(|tally| {
+            tally.running_hooks -= 1;
+            tally.failed_hooks += u64::from(self.result.is_err());
+        });
         if let Err(error) = &self.result {
-            self.ticket.scope().count_failed_hook();
-            let scope = &self.ticket.scope().policy().name;
-            contain(|| tracing::warn!(?scope, %error, "a passivation hook failed"));
+            let scope = &*scope.policy().name;
+            catch_panic(|| tracing::warn!(scope, %error, "a passivation hook failed"));
         }
     }
 }

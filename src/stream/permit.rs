@@ -1,19 +1,21 @@
 //! Admission for work that is not a stream.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use futures_util::Stream;
 use futures_util::future::{self, Either};
+use futures_util::{Stream, StreamExt};
 
-use crate::registry::Site;
-use crate::scope::{Kind, Notice, ShutdownInProgress, Ticket};
-use crate::stream::Tracked;
-use crate::stream::ending::{Convert, Wrap};
-use crate::stream::shared::SharedTicket;
+use super::current;
+use super::ending::{Convert, Wrap};
+use super::registration::{Registration, note_refusal};
+use super::revocable::Revocable;
+use super::tracked::Tracked;
+use super::work::Work;
+use crate::registry::{Kind, Site};
+use crate::scope::{Admission, Notice, Scope, ShutdownInProgress, Ticket};
 
 /// Keeps a drain waiting, as an open stream does, until it is dropped or closed.
 ///
@@ -31,37 +33,81 @@ use crate::stream::shared::SharedTicket;
 /// }
 /// # }
 /// ```
-#[derive(Clone)]
 #[must_use = "the work stops counting when its permit is dropped"]
-pub struct Permit(Source);
-
-#[derive(Clone)]
-enum Source {
-    Own(Arc<SharedTicket>),
-    #[cfg(feature = "http")]
-    Lent(super::loan::Borrowed),
-}
+pub struct Permit(Arc<Work>);
 
 impl Permit {
-    pub(crate) fn new(ticket: Ticket) -> Self {
-        Self(Source::Own(SharedTicket::new(ticket)))
+    /// Admits work if the scope is open, or if current work may start some in it.
+    pub(crate) fn new(scope: &Scope, site: Site) -> Result<Self, ShutdownInProgress> {
+        let ticket = current::admit(scope, Kind::Permit, site);
+        let ticket = ticket.ok_or_else(|| note_refusal(scope.refuse()))?;
+        Ok(Self::of(ticket, site, current::owned_work()))
+    }
+
+    fn of(ticket: Ticket, site: Site, started_by: Option<Arc<Work>>) -> Self {
+        let parent = started_by.as_ref().map_or_else(Weak::new, Arc::downgrade);
+        Self(Work::for_permit(ticket, site, parent))
     }
 
     #[cfg(feature = "http")]
-    pub(super) fn lent(borrowed: super::loan::Borrowed) -> Self {
-        Self(Source::Lent(borrowed))
+    pub(crate) fn work(&self) -> &Arc<Work> {
+        &self.0
     }
 
-    pub(crate) fn ticket(&self) -> Cow<'_, Arc<SharedTicket>> {
-        match &self.0 {
-            Source::Own(ticket) => Cow::Borrowed(ticket),
-            #[cfg(feature = "http")]
-            Source::Lent(borrowed) => Cow::Owned(borrowed.ticket()),
-        }
+    /// One more permit for work that has been admitted already.
+    pub(crate) fn for_work(work: &Arc<Work>) -> Self {
+        work.change(|state| state.permits += 1);
+        Self(work.clone())
     }
 
+    /// A ticket in this permit's scope, unless the permit has been closed.
     pub(crate) fn child(&self, kind: Kind, site: Site) -> Result<Ticket, ShutdownInProgress> {
-        self.ticket().child(kind, site)
+        let scope = self.0.scope();
+        let admit = || Ticket::admit(&scope, Admission::Continuing, kind, site);
+        (!self.is_closed()).then(admit).flatten().ok_or_else(|| scope.refuse())
+    }
+
+    /// A permit that outlives its request, as a session's does, serves whichever request is current.
+    fn owned_work(&self) -> Option<Arc<Work>> {
+        current::owned_work().or_else(|| self.0.owned_work())
+    }
+
+    fn register(&self, site: Site) -> Result<Registration, ShutdownInProgress> {
+        Ok(Registration::new(self.child(Kind::Stream, site)?, self.owned_work()))
+    }
+
+    /// Runs a future under this permit, which is dropped when the future is done.
+    ///
+    /// What admitted work starts is admitted. So while the future runs, [`track`], [`admit`] and
+    /// `QueryLayer` succeed even during a drain, in any scope of this permit's manager, until that
+    /// scope begins to close. A scope that was stopped on its own still refuses.
+    ///
+    /// A request's handler and a lifecycle's worker already run like this. A task that they spawn
+    /// does not, so give it a permit:
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use futures::{StreamExt, stream};
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), stream_shutdown::BoxError> {
+    /// let streams = stream_shutdown::ShutdownManager::with_grace_period(Duration::from_secs(3));
+    /// let permit = streams.admit()?;
+    /// streams.shutdown();
+    ///
+    /// let export = async move { streams.track(stream::iter(["row"])).next().await };
+    /// assert!(tokio::spawn(permit.run(export)).await?.unwrap().is_ok());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// The future is not cancelled at the deadline.
+    ///
+    /// # Cancel safety
+    ///
+    /// As cancel safe as the future.
+    ///
+    /// [`track`]: crate::ShutdownManager::track
+    /// [`admit`]: crate::ShutdownManager::admit
+    pub async fn run<F: Future>(self, future: F) -> F::Output {
+        current::run(&self.0, future).await
     }
 
     /// Like [`ShutdownManager::track`](crate::ShutdownManager::track), but admitted even while
@@ -69,7 +115,7 @@ impl Permit {
     /// permit.
     #[track_caller]
     pub fn track<S: Stream>(&self, stream: S) -> Tracked<S> {
-        Tracked::new(stream, self.child(Kind::Stream, Location::caller()), Wrap)
+        Tracked::new(stream, self.register(Location::caller()), Wrap)
     }
 
     /// Like [`track`](Self::track), for a stream with an error type of its own.
@@ -79,7 +125,17 @@ impl Permit {
         S: Stream<Item = Result<T, E>>,
         E: From<ShutdownInProgress>,
     {
-        Tracked::new(stream, self.child(Kind::Stream, Location::caller()), Convert)
+        Tracked::new(stream, self.register(Location::caller()), Convert)
+    }
+
+    /// Like [`ShutdownManager::track_revocable`](crate::ShutdownManager::track_revocable), but
+    /// admitted as [`track`](Self::track) is: even while draining, until this permit is closed.
+    #[track_caller]
+    pub fn track_revocable<S>(&self, stream: S) -> Revocable<S::Item>
+    where
+        S: Stream<Item: 'static> + Send + 'static,
+    {
+        Revocable::new(stream.boxed(), self.register(Location::caller()), Wrap)
     }
 
     /// Another permit, with a count of its own, even while draining.
@@ -89,12 +145,15 @@ impl Permit {
     /// If this permit has been closed.
     #[track_caller]
     pub fn admit(&self) -> Result<Self, ShutdownInProgress> {
-        self.child(Kind::Permit, Location::caller()).map(Self::new)
+        let site = Location::caller();
+        let ticket = self.child(Kind::Permit, site).map_err(note_refusal)?;
+        Ok(Self::of(ticket, site, self.owned_work()))
     }
 
     /// Whether the work should stop now.
     pub fn is_closed(&self) -> bool {
-        self.ticket().is_closed()
+        // A permit beside a marker may have no ticket to look at, but a clone of it has one.
+        self.clone().0.error().is_some()
     }
 
     /// Waits until the work should stop. A resume does not reopen a closed permit.
@@ -103,7 +162,7 @@ impl Permit {
     ///
     /// Cancel safe.
     pub async fn closed(&self) -> ShutdownInProgress {
-        self.ticket().closed().await
+        self.clone().0.closed().await
     }
 
     /// Waits until draining has begun, or this permit is closed, and says how long is left.
@@ -112,8 +171,8 @@ impl Permit {
     ///
     /// Cancel safe.
     pub async fn draining(&self) -> Notice {
-        let ticket = self.ticket();
-        match future::select(pin!(ticket.scope().draining()), pin!(ticket.closed())).await {
+        let scope = self.0.scope();
+        match future::select(pin!(scope.draining()), pin!(self.closed())).await {
             Either::Left((notice, _)) => notice,
             Either::Right(_) => Notice::CLOSING,
         }
@@ -123,8 +182,51 @@ impl Permit {
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Permit")
-            .field("scope", &self.ticket().scope().policy().name)
+            .field("scope", &self.0.scope().policy().name)
             .field("closed", &self.is_closed())
             .finish()
+    }
+}
+
+impl Clone for Permit {
+    fn clone(&self) -> Self {
+        Self::for_work(&self.0)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.change(|state| state.permits -= 1);
+    }
+}
+
+/// Goes beside a permit that is left in a container for whoever may want it.
+///
+/// Someone may keep or clone the whole container, with no interest in the permit. The marker is then
+/// kept or cloned along with it. So a permit has been taken on purpose, and keeps a drain waiting,
+/// only while there are more permits than markers.
+#[cfg(feature = "http")]
+pub(crate) struct Marker(Arc<Work>);
+
+#[cfg(feature = "http")]
+impl Marker {
+    pub(crate) fn with_permit(work: &Arc<Work>) -> (Self, Permit) {
+        work.with(|state| (state.markers, state.permits) = (state.markers + 1, state.permits + 1));
+        (Self(work.clone()), Permit(work.clone()))
+    }
+}
+
+#[cfg(feature = "http")]
+impl Clone for Marker {
+    fn clone(&self) -> Self {
+        self.0.change(|state| state.markers += 1);
+        Self(self.0.clone())
+    }
+}
+
+#[cfg(feature = "http")]
+impl Drop for Marker {
+    fn drop(&mut self) {
+        self.0.change(|state| state.markers -= 1);
     }
 }

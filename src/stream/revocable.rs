@@ -1,25 +1,20 @@
 //! A stream whose source the manager can take away.
-//!
-//! The source lies in a cell, and whoever takes it out may end it. The consumer takes it for each
-//! poll, so that no foreign code runs under the lock. A close that finds the cell empty leaves the
-//! ending to the consumer, which reads the ticket's flag under the lock before it puts it back.
 
 use std::fmt;
-use std::panic::Location;
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Wake, Waker};
+use std::sync::{Arc, OnceLock, Weak};
+use std::task::{Context, Poll, Wake, Waker, ready};
 
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, FusedStream, Stream};
 use tokio::runtime::Handle;
 
-use super::Permit;
+use super::cell::RevocableCell;
 use super::ending::{Ending, Wrap};
 use super::passivation::{self, Passivation};
-use crate::registry::{Outcome, contain};
-use crate::scope::{Kind, ShutdownInProgress, Ticket};
-use crate::sync::Mutex;
+use super::registration::{Registration, Starter};
+use crate::registry::{Outcome, catch_panic};
+use crate::scope::ShutdownInProgress;
 
 /// A boxed stream that follows the rules of [`Tracked`](crate::Tracked), except that its source is
 /// dropped as soon as it is closed, polled or not.
@@ -32,105 +27,117 @@ use crate::sync::Mutex;
 /// It buffers nothing, so taking its next item is as cancel safe as taking the source's.
 #[must_use = "a tracked stream delays shutdown until it ends or is dropped"]
 pub struct Revocable<T, E = Wrap> {
-    cell: Arc<Mutex<Cell<T>>>,
+    shared: Arc<Shared<T>>,
+    starter: Starter,
     ending: E,
     terminated: bool,
 }
 
-struct Cell<T> {
-    live: Option<Live<T>>,
-    error: Option<ShutdownInProgress>,
-    consumer: Option<Waker>,
+struct Shared<T> {
+    live: RevocableCell<Live<T>>,
+    /// It is set before `live` is taken from the consumer.
+    error: OnceLock<ShutdownInProgress>,
 }
 
-/// Dropping it is the one way in which the stream ends.
+/// It is empty once the stream has ended.
 struct Live<T>(Option<Parts<T>>);
 
 struct Parts<T> {
     source: BoxStream<'static, T>,
     passivation: Option<Box<dyn Passivation<T>>>,
-    ticket: Ticket,
+    registration: Registration,
     runtime: Option<Handle>,
 }
 
 impl<T> Live<T> {
-    fn parts(&mut self) -> &mut Parts<T> {
-        self.0.as_mut().expect("only `drop` takes the parts")
+    /// `None` is the source's end. A stream that is closed is pending until it is taken away.
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        let open = self.0.as_mut().filter(|parts| !parts.registration.is_closed());
+        let Some(Parts { source, passivation, registration, .. }) = open else {
+            return Poll::Pending;
+        };
+        let item = ready!(source.poll_next_unpin(cx));
+        match (&item, passivation) {
+            (Some(item), Some(passivation)) => passivation.note(item),
+            (Some(_), None) => {}
+            (None, _) => {
+                registration.finish();
+                self.end(Outcome::Finished);
+            }
+        }
+        Poll::Ready(item)
+    }
+
+    fn end(&mut self, if_open: Outcome) {
+        let Some(Parts { source, passivation, registration, runtime }) = self.0.take() else {
+            return;
+        };
+        catch_panic(|| drop(source));
+        if let Some(passivation) = passivation {
+            passivation::spawn(passivation, registration, if_open, runtime.as_ref());
+        }
+    }
+
+    fn error(&self) -> Option<ShutdownInProgress> {
+        self.0.as_ref()?.registration.ticket().error()
     }
 }
 
 impl<T> Drop for Live<T> {
     fn drop(&mut self) {
-        let Some(Parts { source, passivation, ticket, runtime }) = self.0.take() else { return };
-        contain(|| drop(source));
-        if let Some(passivation) = passivation {
-            passivation::spawn(passivation, ticket, runtime.as_ref());
-        }
+        self.end(Outcome::Dropped);
     }
 }
 
-impl<T: 'static> Revocable<T> {
-    pub(super) fn new(
+impl<T> Shared<T> {
+    /// Takes the source of a closed stream away, unless it is being polled at this moment.
+    fn revoke(&self, retry: &Waker) -> Option<Live<T>> {
+        let keep_error = |live: &Live<T>| {
+            live.error().map(|error| self.error.set(error));
+            true
+        };
+        self.live.take_if(keep_error, retry)
+    }
+}
+
+impl<T: 'static, E> Revocable<T, E> {
+    pub(super) fn with_hook(
         source: BoxStream<'static, T>,
+        admission: Result<Registration, ShutdownInProgress>,
         passivation: Option<Box<dyn Passivation<T>>>,
-        ticket: Ticket,
+        ending: E,
     ) -> Self {
-        let this = Self::empty(None);
-        let runtime = Handle::try_current().ok();
-        let revoker = Revoker { cell: Arc::downgrade(&this.cell), runtime: runtime.clone() };
-        // If the ticket is closed already, `put_back` sees it.
-        let _ = ticket.park(Waker::from(Arc::new(revoker)));
-        this.put_back(Live(Some(Parts { source, passivation, ticket, runtime })), None);
-        this
-    }
+        let registration = match admission {
+            Ok(registration) => registration,
+            Err(error) => {
+                let shared =
+                    Arc::new(Shared { live: RevocableCell::new(None), error: error.into() });
+                return Self { shared, starter: Starter::current(), ending, terminated: false };
+            }
+        };
+        let (starter, runtime) = (registration.starter(), Handle::try_current().ok());
+        let parts = Parts { source, passivation, registration, runtime: runtime.clone() };
+        let live = RevocableCell::new(Some(Live(Some(parts))));
+        let shared = Arc::new(Shared { live, error: OnceLock::new() });
 
-    pub(crate) fn without_hook(source: BoxStream<'static, T>, ticket: Ticket) -> Self {
-        Self::new(source, None, ticket)
-    }
-
-    pub(crate) fn refused(error: ShutdownInProgress) -> Self {
-        Self::empty(Some(error))
-    }
-
-    fn empty(error: Option<ShutdownInProgress>) -> Self {
-        let cell = Cell { live: None, error, consumer: None };
-        Self { cell: Arc::new(Mutex::new(cell)), ending: Wrap, terminated: false }
-    }
-
-    #[cfg(feature = "tower")]
-    pub(crate) fn with_ending<E>(self, ending: E) -> Revocable<T, E> {
-        Revocable { cell: self.cell, ending, terminated: self.terminated }
-    }
-}
-
-impl Permit {
-    /// Like [`ShutdownManager::track_revocable`](crate::ShutdownManager::track_revocable), but
-    /// admitted as [`track`](Self::track) is: even while draining, until this permit is closed.
-    #[track_caller]
-    pub fn track_revocable<S>(&self, stream: S) -> Revocable<S::Item>
-    where
-        S: Stream<Item: 'static> + Send + 'static,
-    {
-        match self.child(Kind::Stream, Location::caller()) {
-            Ok(ticket) => Revocable::without_hook(stream.boxed(), ticket),
-            Err(error) => Revocable::refused(error),
+        let revoker = Waker::from(Arc::new(Revoker { shared: Arc::downgrade(&shared), runtime }));
+        let is_closed = shared.live.poll_with(&mut Context::from_waker(&revoker), |live, cx| {
+            Poll::Ready(
+                live.0.as_mut().is_some_and(|it| it.registration.poll_closed(cx).is_ready()),
+            )
+        });
+        if is_closed == Poll::Ready(Some(true)) {
+            revoker.wake();
         }
+        Self { shared, starter, ending, terminated: false }
     }
-}
 
-impl<T, E> Revocable<T, E> {
-    /// Returns false if the stream has been closed, and ends it instead.
-    fn put_back(&self, mut live: Live<T>, consumer: Option<Waker>) -> bool {
-        let mut cell = self.cell.lock();
-        let ticket = &live.parts().ticket;
-        if ticket.is_closed() {
-            cell.error = Some(ticket.error());
-            return false;
-        }
-        let _dropped_after_the_lock = std::mem::replace(&mut cell.consumer, consumer);
-        cell.live = Some(live);
-        drop(cell);
-        true
+    pub(crate) fn new(
+        source: BoxStream<'static, T>,
+        admission: Result<Registration, ShutdownInProgress>,
+        ending: E,
+    ) -> Self {
+        Self::with_hook(source, admission, None, ending)
     }
 }
 
@@ -138,28 +145,21 @@ impl<T, E: Ending<T> + Unpin> Stream for Revocable<T, E> {
     type Item = E::Item;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let live = self.cell.lock().live.take();
-        if let Some(mut live) = live {
-            let Parts { source, passivation, ticket, .. } = live.parts();
-            match if ticket.is_closed() { Poll::Pending } else { source.poll_next_unpin(cx) } {
-                Poll::Ready(Some(item)) => {
-                    if let Some(passivation) = passivation {
-                        passivation.note(&item);
-                    }
-                    self.put_back(live, None);
-                    return Poll::Ready(Some(E::pass(item)));
-                }
-                Poll::Ready(None) => ticket.set_outcome(Outcome::Finished),
-                Poll::Pending => {
-                    if self.put_back(live, Some(cx.waker().clone())) {
-                        return Poll::Pending;
-                    }
-                }
-            }
+        if self.terminated {
+            return Poll::Ready(None);
         }
+        let polled = self.shared.live.poll_with(cx, Live::poll_next);
+        let error = match (polled, self.shared.error.get()) {
+            (Poll::Ready(Some(Some(item))), _) => return Poll::Ready(Some(E::pass(item))),
+            (Poll::Ready(Some(None)), _) => None,
+            (Poll::Pending, None) => return Poll::Pending,
+            (Poll::Pending | Poll::Ready(None), error) => error.cloned(),
+        };
         self.terminated = true;
-        let error = self.cell.lock().error.take();
-        Poll::Ready(error.and_then(|error| self.ending.last(error)))
+        Poll::Ready(error.and_then(|error| {
+            self.starter.note_cut(&error, false);
+            self.ending.last(error)
+        }))
     }
 }
 
@@ -175,26 +175,23 @@ impl<T, E> fmt::Debug for Revocable<T, E> {
     }
 }
 
-/// What the ticket wakes when it is closed.
+/// What the ticket wakes when it is closed, in place of the consumer.
 struct Revoker<T> {
-    cell: Weak<Mutex<Cell<T>>>,
+    shared: Weak<Shared<T>>,
     runtime: Option<Handle>,
 }
 
 impl<T: 'static> Wake for Revoker<T> {
     fn wake(self: Arc<Self>) {
-        let Some(cell) = self.cell.upgrade() else { return };
-        let mut cell = cell.lock();
-        let Some(mut live) = cell.live.take() else { return };
-        cell.error = Some(live.parts().ticket.error());
-        let consumer = cell.consumer.take();
-        drop(cell);
+        let retry = Waker::from(self.clone());
+        let Some(live) = self.shared.upgrade().and_then(|shared| shared.revoke(&retry)) else {
+            return;
+        };
         // A source may be slow to drop, or need its runtime for that, so it gets a task. A runtime
         // that has shut down drops the task here, and the source with it.
         match &self.runtime {
             Some(runtime) => drop(runtime.spawn(async move { drop(live) })),
             None => drop(live),
         }
-        consumer.into_iter().for_each(Waker::wake);
     }
 }

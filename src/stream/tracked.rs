@@ -7,9 +7,9 @@ use std::task::{Context, Poll};
 use futures_util::stream::{FusedStream, Stream};
 use pin_project::pin_project;
 
-use crate::scope::{ShutdownInProgress, Ticket};
-use crate::stream::ending::{Ending, LastItem, Quiet, Wrap};
-use crate::stream::nested::{self, Hold};
+use super::ending::{Ending, LastItem, Quiet, Wrap};
+use super::registration::{Registration, Starter};
+use crate::scope::ShutdownInProgress;
 
 /// A stream that its [manager](crate::ShutdownManager::track) can close.
 ///
@@ -34,22 +34,25 @@ pub struct Tracked<S, E = Wrap> {
 
 #[pin_project(project = Projected)]
 enum State<S> {
-    // In this order, so that the source is gone before the stream stops counting.
+    // The fields are in this order so that the source is gone before the stream stops counting.
     Open {
         #[pin]
         source: S,
-        hold: Hold,
+        registration: Registration,
     },
-    Refused(ShutdownInProgress),
+    Refused(ShutdownInProgress, Starter),
     Done,
 }
 
 impl<S, E> Tracked<S, E> {
-    #[inline]
-    pub(crate) fn new(source: S, admission: Result<Ticket, ShutdownInProgress>, ending: E) -> Self {
+    pub(crate) fn new(
+        source: S,
+        admission: Result<Registration, ShutdownInProgress>,
+        ending: E,
+    ) -> Self {
         let state = match admission {
-            Ok(ticket) => State::Open { source, hold: Hold::Own(ticket) },
-            Err(error) => State::Refused(error),
+            Ok(registration) => State::Open { source, registration },
+            Err(error) => State::Refused(error, Starter::current()),
         };
         Self { state, ending }
     }
@@ -70,26 +73,46 @@ impl<S, E> Tracked<S, E> {
         S: Stream,
         F: FnOnce(ShutdownInProgress) -> S::Item,
     {
-        nested::note_chosen_ending();
+        self.state.choose_ending();
         Tracked { state: self.state, ending: LastItem(Some(last_item)) }
     }
 
     /// Ends with nothing, so the consumer cannot tell a cut from a complete stream. The items are
     /// the source's, not wrapped in `Ok`.
+    ///
+    /// ```
+    /// # use futures::{StreamExt, stream};
+    /// # futures::executor::block_on(async {
+    /// let streams = stream_shutdown::ShutdownManager::close_immediately();
+    /// let mut words = streams.track(stream::repeat("tick")).end_quietly();
+    /// streams.shutdown();
+    /// assert_eq!(words.next().await, None);
+    /// # });
+    /// ```
     pub fn end_quietly(self) -> Tracked<S, Quiet> {
-        nested::note_chosen_ending();
+        self.state.choose_ending();
         Tracked { state: self.state, ending: Quiet }
     }
 }
 
 impl<S> State<S> {
+    fn choose_ending(&self) {
+        match self {
+            Self::Open { registration, .. } => registration.choose_ending(),
+            Self::Refused(error, starter) => starter.note_cut(error, true),
+            Self::Done => {}
+        }
+    }
+
+    /// Drops the source, and returns the error if the stream has not ended already.
     #[cold]
-    fn close(mut self: Pin<&mut Self>) -> Option<ShutdownInProgress> {
-        let error = match &*self {
-            Self::Open { hold, .. } => hold.ticket().error(),
-            Self::Refused(error) => error.clone(),
+    fn close(mut self: Pin<&mut Self>, has_own_ending: bool) -> Option<ShutdownInProgress> {
+        let (error, starter) = match &*self {
+            Self::Open { registration, .. } => (registration.error(), registration.starter()),
+            Self::Refused(error, starter) => (error.clone(), starter.clone()),
             Self::Done => return None,
         };
+        starter.note_cut(&error, has_own_ending);
         self.set(Self::Done);
         Some(error)
     }
@@ -101,21 +124,23 @@ impl<S: Stream, E: Ending<S::Item>> Stream for Tracked<S, E> {
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let mut this = self.project();
-        if let Projected::Open { source, hold } = this.state.as_mut().project()
-            && hold.may_poll(E::REPLACES_THE_ERROR)
+        if let Projected::Open { source, registration } = this.state.as_mut().project()
+            && !registration.is_closed()
         {
             match source.poll_next(cx) {
                 Poll::Ready(Some(item)) => return Poll::Ready(Some(E::pass(item))),
                 Poll::Ready(None) => {
-                    hold.finish();
+                    registration.finish();
                     this.state.set(State::Done);
                     return Poll::Ready(None);
                 }
-                Poll::Pending if hold.poll_closed(cx).is_pending() => return Poll::Pending,
+                Poll::Pending if registration.poll_closed(cx).is_pending() => return Poll::Pending,
                 Poll::Pending => {}
             }
         }
-        Poll::Ready(this.state.close().and_then(|error| this.ending.last(error)))
+        Poll::Ready(
+            this.state.close(E::REPLACES_THE_ERROR).and_then(|error| this.ending.last(error)),
+        )
     }
 
     /// A close can replace the rest of the items with an ending, or add one after the last.
@@ -124,7 +149,7 @@ impl<S: Stream, E: Ending<S::Item>> Stream for Tracked<S, E> {
             State::Open { source, .. } => {
                 (0, source.size_hint().1.and_then(|most| most.checked_add(1)))
             }
-            State::Refused(_) => (0, Some(1)),
+            State::Refused(..) => (0, Some(1)),
             State::Done => (0, Some(0)),
         }
     }
@@ -139,9 +164,9 @@ impl<S: Stream, E: Ending<S::Item>> FusedStream for Tracked<S, E> {
 impl<S, E> fmt::Debug for Tracked<S, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = match &self.state {
-            State::Open { hold, .. } if hold.ticket().is_closed() => "closed",
+            State::Open { registration, .. } if registration.ticket().is_closed() => "closed",
             State::Open { .. } => "open",
-            State::Refused(_) => "refused",
+            State::Refused(..) => "refused",
             State::Done => "done",
         };
         f.debug_struct("Tracked").field("state", &state).finish_non_exhaustive()

@@ -2,10 +2,17 @@
 
 use std::any::Any;
 use std::convert::Infallible;
+use std::future::pending;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::future::MapOk;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use http::{Request, Response};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpListener;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic::transport::Server;
@@ -13,11 +20,15 @@ use tonic::transport::server::Connected;
 use tower_layer::{Layer, layer_fn};
 use tower_service::Service;
 
-use crate::BoxError;
-use crate::http::server::generations::{self, Accepting, Generation};
-use crate::http::server::listener::{self, Sealed};
-use crate::http::server::service::ServerService;
-use crate::http::{Connection, Connections, Serve, ShutdownLayer};
+use crate::http::server::listener::{self, IntoIncoming};
+use crate::http::server::request_body::RequestBody;
+use crate::http::server::{ClosePort, generations};
+use crate::http::{Connection, ResponseFuture, Serve, ShutdownBody, ShutdownLayer};
+use crate::registry::catch_panic;
+use crate::scope::BoxError;
+
+/// How long a connection is quiet before its peer is probed, and the time between probes.
+const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// Serves `routes` until the manager has shut down and the last statuses have left, whatever the
 /// clients do, and returns the report.
@@ -38,7 +49,7 @@ use crate::http::{Connection, Connections, Serve, ShutdownLayer};
 /// # use stream_shutdown::ShutdownManager;
 /// # use tonic::{service::Routes, transport::Server};
 /// # async fn run(listener: tokio::net::TcpListener, routes: Routes) -> std::io::Result<()> {
-/// let streams = ShutdownManager::with_grace_period(Duration::from_secs(10));
+/// let streams = ShutdownManager::with_grace_period(Duration::from_secs(3));
 /// streams.shutdown_on_signal()?;
 /// let report = stream_shutdown::tonic::serve(listener, Server::builder(), routes, &streams).await?;
 /// # Ok(()) }
@@ -58,56 +69,99 @@ where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     Kind: 'static,
 {
-    let layer = streams.into().served();
-    let connections = Connections::new(layer.manager());
-    let accepted = connections.clone();
-    let accepting = Accepting {
-        // gRPC clients fail over from a closed port, and not from one that refuses their calls.
-        closes_early: !layer.has_predicate(),
-        may_shake_hands: may_shake_hands(&listener),
-    };
-    let incoming = listener::retrying(listener.into_incoming()).map(move |io| accepted.wrap(io));
-    let router = routes.prepare().into_axum_router();
-    let run = move |Generation { incoming, signal, activity }| {
+    if let Some(listener) = (&listener as &dyn Any).downcast_ref() {
+        turn_on_keepalive(listener);
+    }
+    let layer = streams.into();
+    // The server's own layers take nothing but `Routes`, so ours goes inside each route.
+    let around = layer.clone();
+    let around = layer_fn(move |inner| Tracking { inner, layer: around.clone() });
+    let routes = Routes::from(routes.into_axum_router().layer(around)).prepare();
+
+    let run = move |incoming: BoxStream<'static, _>| {
+        // With a signal, tonic shuts down gracefully when its stream of connections ends.
         let incoming = incoming.map(Ok::<_, Infallible>);
-        // The server's layers take nothing but `Routes`, so ours must go inside each route. That
-        // costs five allocations a call, which a server with no layers is spared.
-        let running = if let Some(bare) = (&server as &dyn Any).downcast_ref::<Server>() {
-            let service = ServerService { inner: router.clone(), activity };
-            bare.clone().serve_with_incoming_shutdown(service, incoming, signal).boxed()
-        } else {
-            let around = layer_fn(move |inner| ServerService { inner, activity: activity.clone() });
-            let routes = Routes::from(router.clone().layer(around)).prepare();
-            server.clone().serve_with_incoming_shutdown(routes, incoming, signal).boxed()
-        };
-        running.map(|result| {
-            let _ = result.inspect_err(|error| tracing::error!(%error, "tonic's server failed"));
-        })
+        server.clone().serve_with_incoming_shutdown(routes.clone(), incoming, pending()).map(
+            |result| {
+                catch_panic(|| {
+                    _ = result.inspect_err(|error| tracing::error!(%error, "tonic's server failed"))
+                });
+            },
+        )
     };
-    Serve::new(
-        connections.clone(),
-        incoming,
-        accepting,
-        generations::serve(connections, layer, run),
-    )
+    let incoming = listener::retrying(listener.into_incoming()).map(|io| (io, ()));
+    // gRPC clients fail over from a closed port, and not from one that refuses their calls.
+    Serve::new(&layer, incoming, ClosePort::WhenDrainingBegins, |_, connections, go_away| {
+        let mut serve = generations::serve(go_away, run);
+        move |(io, ())| serve(connections.wrap(io))
+    })
 }
 
-fn may_shake_hands<L: Listener<Kind>, Kind>(_: &L) -> bool {
-    listener::may_shake_hands::<L::Io>()
+/// tonic applies a `Server`'s keepalive only to sockets that it binds, and does not let us read the
+/// setting. Without keepalive, a peer that has died keeps a quiet stream open for ever. Connections
+/// inherit it from their listener.
+fn turn_on_keepalive(listener: &TcpListener) {
+    let socket = SockRef::from(listener);
+    if socket.keepalive().is_ok_and(|is_on| !is_on) {
+        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
+        if let Err(error) = socket.set_tcp_keepalive(&keepalive) {
+            catch_panic(|| tracing::warn!(%error, "cannot turn on TCP keepalive"));
+        }
+    }
 }
 
-/// What [`serve`] listens on: a [`TcpListener`](tokio::net::TcpListener), a `UnixListener`, or any stream of connections that
+/// The layer's service, with the two things that only a server's bodies are fit for. The request's
+/// body fails when its call is ended, and the response's can be dropped if its client stalls.
+#[derive(Clone)]
+struct Tracking<S> {
+    inner: S,
+    layer: ShutdownLayer,
+}
+
+type Tracked<B> = Response<ShutdownBody<B>>;
+
+impl<S, In, Out> Service<Request<In>> for Tracking<S>
+where
+    S: Service<Request<RequestBody<In>>, Response = Response<Out>>,
+    Out: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Tracked<Out>;
+    type Error = S::Error;
+    type Future = MapOk<ResponseFuture<S::Future, Out>, fn(Tracked<Out>) -> Tracked<Out>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let response = ResponseFuture::start(&self.layer, request, None, |request, record| {
+            self.inner.call(request.map(|body| RequestBody::new(body, record)))
+        });
+        response.map_ok(|response| response.map(ShutdownBody::revocable))
+    }
+}
+
+/// What [`serve`] listens on: a [`TcpListener`], a `UnixListener`, or any stream of connections that
 /// tonic takes. `Kind` is inferred.
 ///
-/// Connections from a `TcpListener` have nodelay set, as is tonic's default. tonic applies a
-/// `Server`'s own TCP settings only to sockets that it binds, so for others pass a
-/// [`TcpIncoming`](tonic::transport::server::TcpIncoming).
+/// tonic applies a `Server`'s TCP settings only to sockets that it binds itself. So connections from
+/// a `TcpListener` get nodelay, and a keepalive probe after 15 quiet seconds unless the listener has
+/// keepalive already. For other values, pass a `TcpIncoming`, which starts out with neither:
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # fn run(listener: tokio::net::TcpListener) {
+/// let incoming = tonic::transport::server::TcpIncoming::from(listener)
+///     .with_nodelay(Some(true))
+///     .with_keepalive(Some(Duration::from_secs(60)));
+/// # }
+/// ```
 #[diagnostic::on_unimplemented(
     note = "pass a `tokio::net::TcpListener`, a `UnixListener`, or a stream of connections"
 )]
-pub trait Listener<Kind>: Sealed<Kind, Io: Connected> {}
+pub trait Listener<Kind>: IntoIncoming<Kind, Io: Connected> {}
 
-impl<L: Sealed<Kind, Io: Connected>, Kind> Listener<Kind> for L {}
+impl<L: IntoIncoming<Kind, Io: Connected>, Kind> Listener<Kind> for L {}
 
 impl<T: Connected> Connected for Connection<T> {
     type ConnectInfo = T::ConnectInfo;

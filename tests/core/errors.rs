@@ -102,7 +102,7 @@ fn names_and_addresses_cannot_break_the_line() {
     scope.shutdown();
     assert_eq!(
         scope.admit().unwrap_err().to_string(),
-        r#"shutdown in progress: refused in scope "a\nb"; retry in 2.0s at "é\r\nid: 1""#
+        r#"shutdown in progress: refused in scope "a\nb"; the server stays; retry in 2.0s at "é\r\nid: 1""#
     );
 }
 

@@ -71,8 +71,8 @@ fn a_scope_logs_at_info_only_when_it_leads() {
         logs.take(""),
         [
             r#"INFO entered a stage scope="leader" stage=closing open=0"#,
-            r#"DEBUG entered a stage scope="follower" stage=closing open=0"#,
-            r#"DEBUG entered a stage scope="follower" stage=stopped open=0"#,
+            r#"DEBUG entered a stage scope="follower" stage=closing"#,
+            r#"DEBUG entered a stage scope="follower" stage=stopped"#,
             r#"INFO entered a stage scope="leader" stage=stopped open=0"#,
         ]
     );

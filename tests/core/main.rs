@@ -4,6 +4,7 @@ mod logs;
 mod support;
 
 mod activation;
+mod admitted_work;
 mod drains;
 mod durations;
 mod errors;
@@ -11,10 +12,6 @@ mod events;
 mod foreign_code;
 mod large_trees;
 mod lifetimes;
-#[cfg(feature = "metrics")]
-mod meters;
-#[cfg(feature = "metrics-024")]
-mod meters_024;
 mod model;
 mod notices;
 mod pacing;

@@ -140,3 +140,15 @@ fn the_inner_service_can_be_reached() {
     *bus.get_mut() += 1;
     assert_eq!((*bus.get_ref(), bus.into_inner()), (2, 2));
 }
+
+#[test]
+fn an_initial_result_passes_and_its_updates_are_tracked() {
+    let manager = ShutdownManager::close_immediately();
+    let handler = service_fn(|()| future::ready(Ok::<_, BoxError>(("balance", stream::repeat(7)))));
+    let layer = QueryLayer::new(&manager).with_initial_result();
+    let (initial, mut updates) = ready(layer.layer(handler).call(())).unwrap();
+    let (_, _never_polled) = ready(layer.revocable().layer(handler).call(())).unwrap();
+    assert_eq!((initial, updates.step(), manager.active()), ("balance", Item(7), 2));
+    manager.shutdown();
+    assert_eq!((updates.step(), manager.active()), (CLOSED, 0));
+}

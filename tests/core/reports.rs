@@ -128,10 +128,25 @@ fn at_most_16_places_are_listed() {
 }
 
 #[test]
-fn at_most_65536_streams_are_looked_at() {
+fn at_most_65536_streams_of_a_scope_are_looked_at() {
     let manager = ShutdownManager::close_immediately();
-    let _streams = (many(&manager, 40_000), many(&manager.scope("a").build(), 40_000));
+    let _streams = (many(&manager, 70_000), many(&manager.scope("a").build(), 40_000));
     let report = manager.report();
     let listed: u64 = report.held().iter().map(|held| held.count()).sum();
-    assert_eq!((listed, report.counts().held()), (65_536, 80_000));
+    assert_eq!((listed, report.counts().held()), (65_536 + 40_000, 110_000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_that_nobody_waited_for_has_the_report_of_the_moment_it_stopped() {
+    let manager = graceful(5);
+    let scope = manager.scope("a").build();
+    let (below, beside) = (scope.scope("b").build(), manager.scope("c").build());
+    let streams = (many(&scope, 2), idle(&below), many(&beside, 4));
+    manager.shutdown().await;
+    drop((streams, scope.admit()));
+
+    let report = ready(scope.closed());
+    assert_eq!((counts(&report), report.held().len()), ([0, 0, 3, 0, 3], 2));
+    assert_eq!(Vec::from_iter(report.scopes().map(|(name, _)| name)), ["a", "b"]);
+    assert_eq!(counts(&scope.report()), [0, 0, 3, 1, 0]);
 }

@@ -96,7 +96,7 @@ fn the_timers_of_many_scopes_share_one_fallback_thread() {
     assert_eq!(threads.collect::<HashSet<_>>().len(), 1);
 }
 
-/// Parks enough streams for a runtime's workers to share the waking. Every thousandth waker panics.
+/// Parks more streams than the timer closes in one turn. Every thousandth waker panics.
 fn park_a_crowd(manager: &ShutdownManager) -> (Vec<Idle>, mpsc::Receiver<usize>) {
     let (mut streams, (woke, woken)) = (many(manager, 5000), mpsc::channel());
     for (number, stream) in streams.iter_mut().enumerate() {
@@ -111,7 +111,7 @@ fn park_a_crowd(manager: &ShutdownManager) -> (Vec<Idle>, mpsc::Receiver<usize>)
 }
 
 #[test]
-fn a_crowd_is_closed_at_once_and_each_is_woken_once_by_the_workers() {
+fn a_crowd_is_closed_at_once_and_each_is_woken_once() {
     let runtime = Builder::new_multi_thread().worker_threads(3).build().unwrap();
     let manager = ShutdownManager::close_immediately();
     let (streams, woken) = park_a_crowd(&manager);
@@ -139,7 +139,7 @@ fn a_crowd_is_woken_though_the_runtime_shuts_down_first() {
 }
 
 #[test]
-fn with_no_workers_to_help_a_crowd_is_woken_before_shutdown_returns() {
+fn a_crowd_is_woken_before_shutdown_returns() {
     let (runtime, manager) = (runtime(), ShutdownManager::close_immediately());
     let (streams, woken) = park_a_crowd(&manager);
     let _entered = runtime.enter();

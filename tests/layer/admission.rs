@@ -2,12 +2,14 @@
 
 use std::convert::Infallible;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Version};
 use http_body_util::Full;
 use stream_shutdown::http::{BodyEnding, ShutdownLayer, Verdict};
 use stream_shutdown::{Permit, ShutdownManager, Stage};
+use tokio::time::{Instant, sleep};
 use tower::{Layer, Service, ServiceExt, service_fn};
 
 use crate::harness::*;
@@ -20,8 +22,15 @@ fn draining() -> (ShutdownManager, Permit) {
     (streams, permit)
 }
 
+/// A drain that has ended, so that every stream is refused.
+fn drained() -> ShutdownManager {
+    let streams = immediate();
+    streams.drain();
+    streams
+}
+
 /// The response, and whether the handler ran. The handler answers with `content_type`.
-fn ask(
+async fn ask(
     layer: impl Into<ShutdownLayer>,
     request: Request<()>,
     content_type: &str,
@@ -34,28 +43,41 @@ fn ask(
         response.headers_mut().insert("access-control-allow-origin", "*".parse().unwrap());
         std::future::ready(Ok::<_, Infallible>(response))
     });
-    let answer = futures::executor::block_on(layer.into().layer(handler).oneshot(request));
-    let mut reader = Reader::new(answer.unwrap());
-    reader.read();
+    let mut reader = Reader::new(layer.into().layer(handler).oneshot(request).await.unwrap());
+    reader.settle().await;
     (reader, ran)
 }
 
-fn event_source() -> Request<()> {
-    request("GET", "/", &[("accept", SSE)])
+#[tokio::test(start_paused = true)]
+async fn an_event_source_keeps_its_headers_and_gets_the_event_alone() {
+    let streams = drained();
+    let (reader, _) = ask(&streams, get(), SSE).await;
+    assert_eq!(reader.head.status, StatusCode::OK);
+    assert_eq!(reader.header("access-control-allow-origin"), Some("*"));
+    let [event] = &reader.events()[..] else { panic!() };
+    assert_eq!((event.json()["reason"].as_str(), event.retry), (Some("refused"), Some(2500)));
+    assert!(reader.ended && reader.error.is_none());
+    assert_eq!(counts(&streams), [0, 0, 0, 1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_event_stream_keeps_its_headers_and_gets_the_event_alone() {
-    let (streams, _permit) = draining();
-    for request in [event_source(), get()] {
-        let (reader, _) = ask(&streams, request, SSE);
-        assert_eq!(reader.head.status, StatusCode::OK);
-        assert_eq!(reader.header("access-control-allow-origin"), Some("*"));
-        let [event] = &reader.events()[..] else { panic!() };
-        assert_eq!((event.json()["reason"].as_str(), event.retry), (Some("refused"), Some(2500)));
-        assert!(reader.ended);
+async fn any_other_get_of_events_gets_200_and_a_break_after_a_pause() {
+    for request in [plain_get(), request("GET", "/", &[("accept", SSE)])] {
+        let began = Instant::now();
+        let (reader, _) = ask(&drained(), request, SSE).await;
+        assert_eq!((reader.head.status.as_u16(), reader.error.is_some()), (200, true));
+        assert!(reader.events().is_empty() && reader.text().ends_with("\nretry: 2500\n"));
+        assert!(began.elapsed() >= Duration::from_millis(250));
     }
-    assert_eq!(counts(&streams), [0, 0, 0, 2, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_mcp_client_keeps_its_place() {
+    let accept = ("accept", "application/json, text/event-stream");
+    let resuming = request("GET", "/", &[accept, ("last-event-id", "41"), ("mcp-session-id", "s")]);
+    let (reader, _) = ask(&drained(), resuming, SSE).await;
+    let [event] = &reader.events()[..] else { panic!() };
+    assert_eq!((&*event.data, event.id.as_deref(), reader.error.is_some()), ("", Some("41"), true));
 }
 
 #[test]
@@ -71,175 +93,156 @@ fn a_refusal_is_plain_even_if_the_stream_was_to_be_compressed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_post_for_nothing_but_events_gets_503_before_its_handler() {
-    let (streams, _permit) = draining();
-    let accepts: [&[_]; 3] = [
-        &[("accept", SSE)],
-        &[("accept", "Text/Event-Stream;q=0.9,")],
-        &[("accept", "application/json; Q=0.0"), ("accept", SSE)],
+async fn whatever_arrives_while_draining_is_served_and_its_stream_closed_with_the_rest() {
+    let resuming = [("accept", SSE), ("last-event-id", "41"), ("mcp-session-id", "s")];
+    let requests: [(&str, &[_]); 5] = [
+        ("POST", &[]),
+        ("POST", &[("accept", SSE)]),
+        ("POST", &[("accept", "application/json, text/event-stream")]),
+        ("GET", &[]),
+        // This is how an MCP client fetches the result of a tool that is still running.
+        ("GET", &resuming),
     ];
-    for headers in accepts {
-        let (reader, ran) = ask(&streams, request("POST", "/", headers), SSE);
-        assert_eq!((reader.head.status.as_u16(), ran), (503, false));
-        assert_eq!(reader.header("retry-after"), Some("3"));
-        assert_eq!(reader.header("shutdown-reason"), Some("refused"));
-        assert_eq!(reader.header("content-type"), Some("text/plain; charset=utf-8"));
-        let cause = "draining: shutdown in progress: refused in scope \"root\"; retry in 2.5s\n";
-        assert_eq!((reader.text(), reader.ended), (cause, true));
-    }
-    assert_eq!(counts(&streams), [0, 0, 0, 3, 1]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_post_that_also_takes_json_is_served_and_its_stream_closed_with_the_rest() {
-    let accepts: [&[_]; 5] = [
-        &[],
-        &[("accept", "*/*")],
-        &[("accept", "application/json")],
-        &[("accept", "application/json, text/event-stream")],
-        &[("accept", "application/json;q=0.001"), ("accept", SSE)],
-    ];
-    for headers in accepts {
+    for (method, headers) in requests {
         let (streams, _permit) = draining();
-        let post = || request("POST", "/", headers);
-        let (whole, mut finishes) = open_for(&streams, post(), SSE);
-        let (_endless, mut closed) = open_for(&streams, post(), SSE);
+        let (whole, mut finishes) = open_for(&streams, request(method, "/", headers), SSE);
+        let (_endless, mut closed) = open_for(&streams, request(method, "/", headers), SSE);
         whole.send("data: the answer\n\n");
         drop(whole);
         assert!(finishes.read().ended && finishes.error.is_none());
         assert_eq!(finishes.text(), "data: the answer\n\n");
 
         streams.closed().await;
-        assert!(closed.read().read().error.is_some());
-        let (late, ran) = ask(&streams, post(), SSE);
-        assert_eq!((late.head.status.as_u16(), ran), (503, true));
-        assert_eq!(late.header("access-control-allow-origin"), Some("*"));
-        assert_eq!(counts(&streams), [1, 0, 2, 1, 1]);
+        assert!(closed.settle().await.error.is_some());
+        assert_eq!(counts(&streams), [1, 0, 2, 0, 1]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn once_closing_has_begun_a_posts_stream_gets_503_with_the_handlers_cors_headers() {
+    let streams = drained();
+    let (reader, ran) = ask(&streams, request("POST", "/", &[("accept", SSE)]), SSE).await;
+    assert_eq!((reader.head.status.as_u16(), ran), (503, true));
+    assert_eq!(reader.header("access-control-allow-origin"), Some("*"));
+    assert_eq!(reader.header("retry-after"), Some("3"));
+    assert_eq!(reader.header("shutdown-reason"), Some("refused"));
+    assert_eq!(reader.header("content-type"), Some("text/plain; charset=utf-8"));
+    assert!(reader.text().starts_with("drained: shutdown in progress: refused in scope \"root\""));
+    assert_eq!(counts(&streams), [0, 0, 0, 1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_is_logged_without_its_query() {
-    let ((streams, _permit), logs) = (draining(), crate::logs::Logs::capture());
-    ask(&streams, request("POST", "/chat?key=secret", &[("accept", SSE)]), SSE);
-    ask(&streams, request("GET", "/feed", &[]), SSE);
-    ask(&streams, get(), "text/html");
+    let (streams, logs) = (drained(), crate::logs::Logs::capture());
+    ask(&streams, request("POST", "/chat?key=secret", &[("accept", SSE)]), SSE).await;
+    ask(&streams, request("GET", "/feed", &[]), SSE).await;
+    ask(&streams, get(), "text/html").await;
     let line =
-        |path| format!(r#"DEBUG refused a request scope="root" stage=draining path="{path}""#);
+        |path| format!("DEBUG refused a request scope=\"root\" stage=drained path=\"{path}\"");
     assert_eq!(logs.take("DEBUG"), ["/chat", "/feed"].map(line));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_grpc_method_that_has_streamed_gets_trailers_only_before_its_handler() {
+async fn nothing_is_learnt_from_a_method_that_has_streamed_or_was_slow() {
     let streams = manager(GRACE);
     let layer = ShutdownLayer::new(&streams);
-    let (_writer, mut open) = open_for(layer.clone(), call("/shop.Orders/Watch"), GRPC);
-    open.read();
-    let (reply, mut unary) = open_for(layer.clone(), call("/shop.Orders/Get"), GRPC);
-    reply.send(message(b"one"));
-    reply.send_ok_status();
-    unary.read();
+    let (_writer, mut open) = open_for(layer.clone(), call("/shop.Orders/Get"), GRPC);
+    open.settle().await;
     streams.shutdown();
 
-    assert!(ask(layer.clone(), call("/shop.Orders/Get"), GRPC).1);
-    let (reader, ran) = ask(layer, call("/shop.Orders/Watch"), GRPC);
-    assert_eq!((reader.head.status.as_u16(), ran), (200, false));
-    assert_eq!(reader.header("content-type"), Some(GRPC));
-    assert_eq!(reader.header("grpc-status"), Some("14"));
-    assert_eq!(reader.header("grpc-retry-pushback-ms"), Some("2500"));
-    // Otherwise hyper would not end the stream with the headers.
-    assert!(reader.body.is_end_stream() && reader.body.size_hint().exact() == Some(0));
+    let (reply, mut unary) = open_for(layer, call("/shop.Orders/Get"), GRPC);
+    reply.send(message(b"one"));
+    reply.send_ok_status();
+    assert_eq!(unary.read().trailer("grpc-status"), Some("0"));
 }
 
-#[test]
-fn only_so_many_methods_are_remembered() {
-    let streams = immediate();
-    let layer = ShutdownLayer::new(&streams);
-    let long = format!("/{}", "x".repeat(512));
-    for path in [long.clone()].into_iter().chain((0..=1024).map(|number| format!("/{number}"))) {
-        open_for(layer.clone(), call(&path), GRPC).1.read();
-    }
-    streams.drain();
-    let runs = |path| ask(layer.clone(), call(path), GRPC).1;
-    assert_eq!([runs("/1023"), runs("/1024"), runs(&long)], [false, true, true]);
-}
-
-#[test]
-fn once_closing_has_begun_a_reply_goes_out_and_a_stream_gets_trailers_only() {
-    let streams = immediate();
-    streams.drain();
-    for (messages, has_status, expected) in
-        [(1, true, None), (0, false, Some("14")), (2, true, Some("14"))]
-    {
-        let (writer, response) = source(GRPC);
-        (0..messages).for_each(|_| writer.send(message(b"one")));
-        if has_status {
-            writer.send_ok_status();
+#[tokio::test(start_paused = true)]
+async fn once_closing_has_begun_a_reply_goes_out_and_a_stream_gets_trailers_only() {
+    // How many messages the body has, when they come, whether it then ends, and whether it is refused.
+    let cases = [
+        (1, 0, true, false),
+        (1, 20, true, false),
+        (0, 0, false, true),
+        (1, 0, false, true),
+        (2, 0, true, true),
+    ];
+    for (messages, delay, has_status, is_refused) in cases {
+        let ((writer, response), streams) = (source(GRPC), drained());
+        let write = async {
+            sleep(Duration::from_millis(delay)).await;
+            (0..messages).for_each(|_| writer.send(message(b"one")));
+            has_status.then(|| writer.send_ok_status());
+        };
+        let (mut reader, ()) =
+            tokio::join!(answer(&streams, call("/shop.Orders/New"), response), write);
+        if is_refused {
+            assert_eq!(reader.header("content-type"), Some(GRPC));
+            assert_eq!(reader.header("grpc-status"), Some("14"));
+            assert_eq!(reader.header("grpc-retry-pushback-ms"), Some("2500"));
+            // Otherwise hyper would not end the stream with the headers.
+            assert!(reader.body.is_end_stream() && reader.body.size_hint().exact() == Some(0));
+        } else {
+            assert_eq!(reader.read().trailer("grpc-status"), Some("0"));
+            assert_eq!((&reader.data, reader.header("grpc-status")), (&message(b"one"), None));
         }
-        let mut reader = Reader::new(through(&streams, call("/shop.Orders/New"), response));
-        assert_eq!(reader.read().header("grpc-status"), expected);
-        if expected.is_none() {
-            assert_eq!(
-                (&reader.data, reader.trailer("grpc-status")),
-                (&message(b"one"), Some("0"))
-            );
-        }
+        drop(reader);
+        assert_eq!(counts(&streams), [0, 0, 0, u64::from(is_refused), 0]);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn health_checks_and_ordinary_requests_are_served() {
-    let (streams, _permit) = draining();
+async fn ordinary_requests_are_served_even_then() {
     let requests = [
-        (call("/grpc.health.v1.Health/Check"), GRPC),
         (request("POST", "/shop.Orders/Get", &[("content-type", "application/grpc-web")]), "x/y"),
         (request("POST", "/", &[]), "text/html"),
-        (event_source(), "text/html"),
+        (get(), "text/html"),
     ];
     for (request, content_type) in requests {
-        let (reader, ran) = ask(&streams, request, content_type);
+        let (reader, ran) = ask(&drained(), request, content_type).await;
         assert!(ran && reader.head.status == 200 && !reader.ended);
     }
-    let (reader, _) = ask(&streams, request("GET", "/grpc.health.v1.Health/Check", &[]), SSE);
-    assert_eq!(reader.names(), ["shutdown"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_predicate_can_refuse_anything_in_its_own_protocol() {
+async fn a_predicate_can_refuse_anything_but_a_preflight_in_its_own_protocol() {
     let (streams, _permit) = draining();
     let layer = ShutdownLayer::new(&streams).while_draining(|_| Verdict::Refuse);
 
-    let (page, ran) = ask(layer.clone(), get(), "text/html");
+    let (page, ran) = ask(layer.clone(), plain_get(), "text/html").await;
     assert_eq!(
         (page.head.status.as_u16(), page.header("retry-after"), ran),
         (503, Some("3"), false)
     );
-    let (health, ran) = ask(layer.clone(), call("/grpc.health.v1.Health/Check"), GRPC);
+    let (health, ran) = ask(layer.clone(), call("/grpc.health.v1.Health/Check"), GRPC).await;
     assert_eq!((health.header("grpc-status"), ran), (Some("14"), false));
-    let (events, _) = ask(layer.clone(), event_source(), SSE);
-    assert_eq!((events.head.status.as_u16(), events.names()), (200, vec!["shutdown".to_owned()]));
-    let (page_in_disguise, _) = ask(layer, event_source(), "text/html");
-    assert_eq!(page_in_disguise.head.status, 503);
+    for content_type in [SSE, "text/html"] {
+        let (events, _) = ask(layer.clone(), get(), content_type).await;
+        assert_eq!((events.head.status.as_u16(), events.names()), (200, vec!["shutdown".into()]));
+        assert_eq!(events.header("access-control-allow-origin"), Some("*"));
+    }
     assert_eq!(counts(&streams), [0, 0, 0, 4, 1]);
+
+    let preflight = request("OPTIONS", "/", &[("access-control-request-method", "GET")]);
+    let (preflight, ran) = ask(layer, preflight, "text/plain").await;
+    assert_eq!((preflight.head.status.as_u16(), ran), (200, true));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_predicate_can_admit_streams_until_the_deadline() {
+async fn a_predicate_cannot_admit_a_stream_after_the_deadline() {
     let (streams, _permit) = draining();
     let layer = ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve);
     let (_writer, mut events) = open(layer.clone(), SSE);
     assert!(!events.read().ended);
-    assert!(ask(layer.clone(), call("/shop.Orders/Watch"), GRPC).1);
 
     streams.closed().await;
     assert_eq!(events.read().events()[0].json()["reason"], "closed");
-    assert_eq!(ask(layer, event_source(), SSE).0.names(), ["shutdown"]);
+    assert_eq!(ask(layer, get(), SSE).await.0.names(), ["shutdown"]);
 }
 
-#[test]
-fn a_predicate_is_not_asked_while_admission_is_open() {
+#[tokio::test(start_paused = true)]
+async fn a_predicate_is_not_asked_while_admission_is_open() {
     let layer = ShutdownLayer::new(&immediate()).while_draining(|_| Verdict::Refuse);
-    let (reader, ran) = ask(layer, get(), "text/html");
+    let (reader, ran) = ask(layer, get(), "text/html").await;
     assert!(ran && reader.head.status == 200 && reader.header("connection").is_none());
 }
 
@@ -253,8 +256,8 @@ async fn a_served_response_loses_keep_alive_only_on_http1_with_a_length_and_no_u
     let (_writer, mut sized) = source("text/html");
     sized.headers_mut().insert("content-length", 4.into());
     assert_eq!(through(&streams, get(), sized).headers()["connection"], "close");
-    assert_eq!(ask(&streams, get(), "text/html").0.header("connection"), None);
-    assert_eq!(ask(&streams, get(), SSE).0.header("connection"), None);
+    assert_eq!(ask(&streams, get(), "text/html").await.0.header("connection"), None);
+    assert_eq!(ask(&streams, get(), SSE).await.0.header("connection"), None);
 
     let mut http2 = get();
     *http2.version_mut() = Version::HTTP_2;
@@ -267,39 +270,19 @@ async fn a_served_response_loses_keep_alive_only_on_http1_with_a_length_and_no_u
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_event_stream_loses_keep_alive_unless_it_will_break() {
-    let (streams, _permit) = draining();
+    let streams = drained();
     let ending = |ending| ShutdownLayer::new(&streams).ending(ending);
-    let serves_all = ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve);
     for (layer, breaks) in [
         (ShutdownLayer::new(&streams), false),
         (ending(BodyEnding::last_bytes(|_| "data: bye\n\n")), false),
         (ending(BodyEnding::broken()), true),
     ] {
-        let inner = through(layer.clone(), get(), source(SSE).1);
-        let nested = Reader::new(through(serves_all.clone(), get(), inner));
-        for mut reader in [ask(layer, get(), SSE).0, nested] {
-            // A body pauses once before it breaks.
-            assert_eq!(reader.read().read().error.is_some(), breaks);
+        let nested = through_both([(&streams).into(), layer.clone()], get(), source(SSE).1);
+        for mut reader in [ask(layer, get(), SSE).await.0, Reader::new(nested)] {
+            assert_eq!(reader.settle().await.error.is_some(), breaks);
             assert_eq!(reader.header("connection"), (!breaks).then_some("close"));
         }
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_event_stream_that_a_predicate_admits_too_late_loses_keep_alive() {
-    let (streams, _permit) = draining();
-    let layer = ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve);
-    assert_eq!(ask(layer.clone(), get(), SSE).0.header("connection"), None);
-    streams.closed().await;
-    let (reader, _) = ask(layer.clone(), get(), SSE);
-    assert_eq!(reader.names(), ["shutdown"]);
-    assert_eq!(reader.header("connection"), Some("close"));
-
-    let (_writer, mut compressed) = source(SSE);
-    compressed.headers_mut().insert("content-encoding", "gzip".parse().unwrap());
-    let mut reader = Reader::new(through(layer, get(), compressed));
-    assert!(reader.read().read().error.is_some());
-    assert_eq!(reader.header("connection"), None);
 }
 
 #[test]
@@ -323,21 +306,23 @@ fn the_service_is_ready_when_the_handler_is() {
 }
 
 #[cfg(feature = "lifecycle")]
-#[test]
-fn while_a_lifecycle_starts_only_probes_reach_their_handlers() {
+#[tokio::test(start_paused = true)]
+async fn while_a_lifecycle_starts_only_probes_reach_their_handlers() {
     let lifecycle = stream_shutdown::lifecycle::Lifecycle::new();
     let streams = immediate().register_shutdown(&lifecycle);
     for (request, is_served) in [
-        (get(), false),
+        (plain_get(), false),
         (call("/shop.Orders/healthz"), false),
         (request("GET", "/healthz", &[]), true),
         (request("GET", "/internal/readyz?verbose", &[]), true),
         (call("/grpc.health.v1.Health/Check"), true),
     ] {
-        assert_eq!(ask(&streams, request, "text/plain").1, is_served);
+        assert_eq!(ask(&streams, request, "text/plain").await.1, is_served);
     }
     assert!(
-        ask(ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve), get(), "text/plain").1
+        ask(ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve), get(), "text/plain")
+            .await
+            .1
     );
 }
 
@@ -354,7 +339,7 @@ async fn a_stream_that_arrives_during_the_spread_is_not_admitted() {
     let _open = [(); 2].map(|()| open(&streams, SSE));
     streams.shutdown();
     assert_eq!(streams.stage(), Stage::Closing);
-    let (reader, ran) = ask(&streams, request("POST", "/", &[]), SSE);
+    let (reader, ran) = ask(&streams, request("POST", "/", &[]), SSE).await;
     assert!(ran);
     assert_eq!(reader.head.status, StatusCode::SERVICE_UNAVAILABLE);
 }

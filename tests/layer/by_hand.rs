@@ -89,8 +89,9 @@ async fn it_wins_when_the_stream_is_refused_or_closed_before_its_first_poll() {
     let streams = manager(GRACE);
     let mut unpolled = respond(&streams, get(), || with_mine(&streams));
     streams.shutdown();
+    streams.closed().await;
     assert_eq!(respond(&streams, get(), || with_mine(&streams)).read().text(), MINE);
-    assert_eq!(streams.closed().await.counts().refused(), 1);
+    assert_eq!(streams.report().counts().refused(), 1);
     assert_eq!(unpolled.read().text(), MINE);
 }
 
@@ -136,6 +137,7 @@ async fn closing_an_inner_scope_alone_does_not_end_a_body_that_goes_on() {
     sleep(10 * GRACE).await;
     assert_eq!((reader.read().ended, scope.active(), streams.active()), (false, 0, 1));
     streams.shutdown();
+    reader.read();
     sleep(GRACE / 5).await;
     assert_eq!(reader.read().names(), ["", "shutdown"]);
 }

@@ -9,8 +9,10 @@ use tokio::time::sleep;
 
 use crate::harness::*;
 
-const BROKEN: &str =
-    ": shutdown in progress: closed in scope \"root\"; retry in 2.5s\nretry: 2500\n";
+const BROKEN: &str = concat!(
+    r#": shutdown {"hand_over":null,"reason":"closed","retry_after_ms":2500,"scope":"root"}"#,
+    "\nretry: 2500\n",
+);
 
 fn post() -> Request<()> {
     request("POST", "/", &[("accept", "application/json")])
@@ -20,8 +22,8 @@ fn own_bytes() -> BodyEnding {
     BodyEnding::last_bytes(|error| format!("data: {}\n\n", error.reason()))
 }
 
-#[test]
-fn a_post_gets_whole_events_a_retry_line_and_a_broken_body() {
+#[tokio::test(start_paused = true)]
+async fn a_post_gets_whole_events_a_retry_line_and_a_broken_body() {
     let streams = immediate();
     let (writer, mut reader) = open_for(&streams, post(), SSE);
     writer.send("data: one\n\ndata: t");
@@ -29,24 +31,27 @@ fn a_post_gets_whole_events_a_retry_line_and_a_broken_body() {
     streams.shutdown();
     writer.send("wo\n\ndata: thr");
     assert!(reader.read().error.is_none(), "hyper gets a turn to flush");
-    assert!(reader.read().error.as_ref().unwrap().is::<ShutdownInProgress>());
+    assert!(reader.settle().await.error.as_ref().unwrap().is::<ShutdownInProgress>());
     assert_eq!(reader.text(), format!("data: one\n\ndata: two\n\n{BROKEN}"));
     assert_eq!(counts(&streams), [0, 0, 1, 0, 0]);
 }
 
-#[test]
-fn the_setting_chooses_the_ending_for_any_method() {
+#[tokio::test(start_paused = true)]
+async fn the_setting_chooses_the_ending_for_any_method() {
     for request in [get, post] {
-        let end = |ending| {
+        let end = async |ending| {
             let streams = immediate();
             let layer = ShutdownLayer::new(&streams).ending(ending);
             let (_writer, mut reader) = open_for(layer, request(), SSE);
             streams.shutdown();
-            reader.read().read();
+            reader.settle().await;
             reader
         };
-        let (event, broken, own) =
-            (end(BodyEnding::event()), end(BodyEnding::broken()), end(own_bytes()));
+        let (event, broken, own) = (
+            end(BodyEnding::event()).await,
+            end(BodyEnding::broken()).await,
+            end(own_bytes()).await,
+        );
         assert_eq!((event.names(), event.error.is_some()), (vec!["shutdown".into()], false));
         assert_eq!((broken.text(), broken.error.is_some()), (BROKEN, true));
         assert_eq!((own.text(), own.error.is_some()), ("data: closed\n\n", false));
@@ -71,21 +76,21 @@ fn the_innermost_layer_that_chooses_an_ending_decides() {
             inner_choice.into_iter().fold(ShutdownLayer::new(&streams), ShutdownLayer::ending);
         let (_writer, response) = source(SSE);
         let outer = ShutdownLayer::new(&streams).ending(own_bytes());
-        let mut reader = Reader::new(through(outer, get(), through(inner, get(), response)));
+        let mut reader = Reader::new(through_both([outer, inner], get(), response));
         streams.shutdown();
         assert_eq!(reader.read().text(), expected);
     }
 }
 
-#[test]
-fn nothing_of_ours_goes_into_a_compressed_body() {
+#[tokio::test(start_paused = true)]
+async fn nothing_of_ours_goes_into_a_compressed_body() {
     let streams = immediate();
     let (_writer, mut response) = source(SSE);
     response.headers_mut().insert("content-encoding", "gzip".parse().unwrap());
     let layer = ShutdownLayer::new(&streams).ending(own_bytes());
     let mut reader = Reader::new(through(layer, get(), response));
     streams.shutdown();
-    assert!(reader.read().read().error.is_some() && reader.data.is_empty());
+    assert!(reader.settle().await.error.is_some() && reader.data.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -107,7 +112,11 @@ async fn draining_is_announced_only_where_the_ending_is_the_event() {
 
 #[tokio::test(start_paused = true)]
 async fn our_events_carry_the_clients_id_until_the_handler_has_sent_one() {
-    let resuming = || request("GET", "/", &[("last-event-id", "41")]);
+    let resuming = || {
+        let mut request = get();
+        request.headers_mut().insert("last-event-id", 41.into());
+        request
+    };
     for (sent, id) in
         [("", Some("41")), ("data: id\n\n", Some("41")), ("id: 42\ndata: x\n\n", None)]
     {
@@ -117,25 +126,27 @@ async fn our_events_carry_the_clients_id_until_the_handler_has_sent_one() {
         writer.send(sent);
         open.read();
         streams.shutdown();
-        let (_writer, mut refused) = open_for(layer, resuming(), SSE);
-        assert_eq!(refused.read().events()[0].id.as_deref(), Some("41"));
         open.read();
         streams.closed().await;
+        let (_writer, mut refused) = open_for(layer, resuming(), SSE);
+        assert_eq!(refused.read().events()[0].id.as_deref(), Some("41"));
         let ours = open.read().events().into_iter().filter(|event| !event.name.is_empty());
         assert_eq!(Vec::from_iter(ours.map(|event| event.id)), vec![id.map(String::from); 2]);
     }
 }
 
-#[test]
-fn the_event_and_the_metadata_say_when_the_server_stays() {
+#[tokio::test(start_paused = true)]
+async fn every_ending_says_when_the_server_stays() {
     for stays in [true, false] {
         let root = immediate();
         let scope = root.scope("feed").build();
         let ((_events, mut sse), (_messages, mut grpc)) = (open(&scope, SSE), open(&scope, GRPC));
-        grpc.read();
+        let (_tokens, mut answer) = open_for(&scope, post(), SSE);
+        grpc.settle().await;
         if stays { &scope } else { &root }.shutdown();
         assert_eq!(sse.read().events()[0].json()["server_stays"].as_bool(), stays.then_some(true));
         assert_eq!(grpc.read().trailer("shutdown-server-stays"), stays.then_some("true"));
+        assert_eq!(answer.read().text().contains(r#""server_stays":true"#), stays);
     }
 }
 
@@ -167,4 +178,57 @@ async fn a_body_breaks_only_when_its_last_chunk_is_written() {
     assert!(!failure.is_finished());
     drop(unwritten);
     assert!(tokio::time::timeout(Duration::from_secs(1), failure).await.unwrap().unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_an_event_source_gets_a_clean_end() {
+    let no_cache = ("cache-control", "no-cache");
+    let clients: [(&str, &[_], bool); 9] = [
+        ("GET", &[("accept", SSE), no_cache], true),
+        (
+            "GET",
+            &[("accept", "Text/Event-Stream; q=1"), ("cache-control", "max-age=0, No-Cache")],
+            true,
+        ),
+        // These are curl, httpx-sse, fetch-event-source and openai's `responses.retrieve`.
+        ("GET", &[("accept", "*/*")], false),
+        ("GET", &[("accept", SSE), ("cache-control", "no-store")], false),
+        ("GET", &[("accept", SSE)], false),
+        ("GET", &[("accept", "application/json")], false),
+        ("GET", &[("accept", "application/json, text/event-stream"), no_cache], false),
+        ("GET", &[], false),
+        ("POST", &[("accept", SSE), no_cache], false),
+    ];
+    for (method, headers, is_event_source) in clients {
+        let streams = immediate();
+        let (_writer, mut reader) = open_for(&streams, request(method, "/", headers), SSE);
+        streams.shutdown();
+        assert_eq!(reader.settle().await.error.is_none(), is_event_source, "{method} {headers:?}");
+        assert_eq!(reader.events().len(), usize::from(is_event_source));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_feeds_own_shutdown_event_changes_nothing() {
+    for (request, ending) in [(get(), None), (get(), Some(BodyEnding::broken())), (post(), None)] {
+        let (streams, is_clean) = (immediate(), request.method() == "GET" && ending.is_none());
+        let layer = ending.into_iter().fold(ShutdownLayer::new(&streams), ShutdownLayer::ending);
+        let (writer, mut reader) = open_for(layer, request, SSE);
+        writer.send("event: shutdown\ndata: vm-4\n\n");
+        reader.read();
+        streams.shutdown();
+        assert_eq!(reader.settle().await.error.is_none(), is_clean);
+        assert_eq!(reader.events().len(), 1 + usize::from(is_clean));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_a_break_cannot_be_seen_an_error_event_comes_before_it() {
+    let (streams, mut request) = (immediate(), post());
+    *request.version_mut() = http::Version::HTTP_10;
+    let (_writer, mut reader) = open_for(&streams, request, SSE);
+    streams.shutdown();
+    let [event] = &reader.settle().await.events()[..] else { panic!() };
+    assert_eq!((&*event.name, event.json()["type"].as_str()), ("error", Some("error")));
+    assert!(event.json()["error"]["message"].as_str().unwrap().starts_with("shutdown in progress"));
 }

@@ -17,13 +17,13 @@ fn watch(streams: &ShutdownManager) -> (Writer, Reader) {
     (writer, reader)
 }
 
-#[test]
-fn a_stream_ends_with_unavailable_after_its_messages() {
+#[tokio::test(start_paused = true)]
+async fn a_stream_ends_with_unavailable_after_its_messages() {
     let streams = immediate();
     streams.hand_over("b.example:443").unwrap();
     let (writer, mut reader) = open(&streams, GRPC);
     writer.send(message(b"one"));
-    reader.read();
+    reader.settle().await;
 
     streams.shutdown();
     assert!(reader.was_woken() && reader.read().ended);
@@ -61,14 +61,14 @@ fn a_source_that_is_always_ready_is_a_stream_from_its_second_message() {
     assert_eq!(counts(&streams), [0, 0, 1, 0, 0]);
 }
 
-#[test]
-fn a_call_closed_in_mid_message_is_held_until_the_message_is_whole() {
+#[tokio::test(start_paused = true)]
+async fn a_call_closed_in_mid_message_is_held_until_the_message_is_whole() {
     let streams = immediate();
     let (writer, mut reader) = open(&streams, GRPC);
     let whole = message(b"one");
     writer.send(&whole[..6]);
     streams.shutdown();
-    assert!(!reader.read().ended);
+    assert!(!reader.settle().await.ended);
     assert_eq!(streams.active(), 1);
 
     writer.send([&whole[6..], &whole[..2]].concat());
@@ -95,8 +95,8 @@ async fn a_call_counts_once_whether_or_not_it_became_a_stream() {
     assert_eq!(counts(&streams), [2, 0, 0, 0, 0]);
 }
 
-#[test]
-fn content_types_match_as_they_are_really_sent() {
+#[tokio::test(start_paused = true)]
+async fn content_types_match_as_they_are_really_sent() {
     let streamed = ["application/grpc+proto", "Application/GRPC", "application/grpc+json; a=b"];
     let ordinary = ["application/grpc-web", "application/grpc-web+proto", "application/grpcx"];
     for (types, ends) in [(streamed, true), (ordinary, false)] {
@@ -104,32 +104,32 @@ fn content_types_match_as_they_are_really_sent() {
             let streams = immediate();
             let (_writer, mut reader) = open(&streams, content_type);
             streams.shutdown();
-            assert_eq!(reader.read().ended, ends, "{content_type}");
+            assert_eq!(reader.settle().await.ended, ends, "{content_type}");
         }
     }
 }
 
-#[test]
-fn nothing_is_added_to_a_status_in_the_headers_or_to_a_compressed_body() {
+#[tokio::test(start_paused = true)]
+async fn nothing_is_added_to_a_status_in_the_headers_or_to_a_compressed_body() {
     for (name, value) in [("grpc-status", "5"), ("content-encoding", "gzip")] {
         let streams = immediate();
         let (_writer, mut response) = source(GRPC);
         response.headers_mut().insert(name, value.parse().unwrap());
         let mut reader = Reader::new(through(&streams, get(), response));
         streams.shutdown();
-        assert!(reader.read().trailers.is_none(), "{name}");
+        assert!(reader.settle().await.trailers.is_none(), "{name}");
     }
 }
 
-#[test]
-fn names_and_addresses_are_percent_encoded_and_bounded() {
+#[tokio::test(start_paused = true)]
+async fn names_and_addresses_are_percent_encoded_and_bounded() {
     let streams =
         immediate().scope("n".repeat(100_000)).retry_after(Duration::MAX..=Duration::MAX).build();
     streams.hand_over(" caf\u{e9}\r\ngrpc-status: 0%").unwrap();
     let (_writer, mut reader) = open(&streams, GRPC);
     streams.shutdown();
     let encoded = "%20caf%C3%A9%0D%0Agrpc-status:%200%25";
-    assert_eq!(reader.read().trailer("shutdown-hand-over"), Some(encoded));
+    assert_eq!(reader.settle().await.trailer("shutdown-hand-over"), Some(encoded));
     assert_eq!(reader.trailer("shutdown-scope").unwrap().len(), 256);
     assert_eq!(reader.trailer("grpc-retry-pushback-ms"), Some("2147483647"));
 }
@@ -138,7 +138,7 @@ fn names_and_addresses_are_percent_encoded_and_bounded() {
 async fn a_maximum_lifetime_says_so() {
     let streams = ShutdownManager::builder().max_lifetime(GRACE).build();
     let (_writer, mut reader) = open(&streams, GRPC);
-    reader.read();
+    reader.settle().await;
     tokio::time::sleep(2 * GRACE).await;
     let message = reader.read().trailer("grpc-message");
     assert_eq!(message, Some("the stream reached its maximum lifetime"));
@@ -176,7 +176,7 @@ fn a_watch_hears_of_force() {
     assert_eq!(reader.read().trailer("shutdown-reason"), Some("forced"));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_reply_that_waits_only_for_its_tasks_budget_is_not_taken_for_a_stream() {
     use futures::StreamExt;
     use http_body::Frame;
@@ -196,20 +196,26 @@ async fn a_reply_that_waits_only_for_its_tasks_budget_is_not_taken_for_a_stream(
         if closes_before_the_head {
             streams.shutdown();
         }
-        let response = through(&streams, call("/shop.Orders/Get"), response);
+        let reader = answer(&streams, call("/shop.Orders/Get"), response).await;
         streams.shutdown();
-        let reply = response.collect().await.unwrap();
+        let reply = reader.body.collect().await.unwrap();
         assert!(reply.trailers().is_none());
         assert_eq!(reply.to_bytes(), message(b"reply"));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stream_is_known_for_one_as_soon_as_its_first_message_is_handed_on() {
-    let streams = ShutdownManager::builder().max_lifetime(GRACE).build();
-    let (writer, mut reader) = open(&streams, GRPC);
-    writer.send(message(b"one"));
-    assert!(reader.read_one());
-    tokio::time::sleep(2 * GRACE).await;
-    assert_eq!(streams.report().counts().open(), 0);
+async fn a_reply_may_keep_a_close_waiting_for_a_quarter_of_a_second() {
+    for (delay, status) in [(240, "0"), (260, "14")] {
+        let streams = immediate();
+        let (writer, mut reader) = open(&streams, GRPC);
+        streams.shutdown();
+        let reply = async {
+            tokio::time::sleep(Duration::from_millis(delay)).await;
+            writer.send(message(b"one"));
+            writer.send_ok_status();
+        };
+        let (reader, ()) = tokio::join!(reader.settle(), reply);
+        assert_eq!(reader.trailer("grpc-status"), Some(status));
+    }
 }

@@ -16,6 +16,8 @@ use http_body::{Body, Frame};
 use http_body_util::StreamBody;
 use stream_shutdown::http::{ShutdownBody, ShutdownLayer};
 use stream_shutdown::{BoxError, ShutdownManager};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::events::{self, Event};
@@ -73,7 +75,12 @@ pub fn request(method: &str, path: &str, headers: &[(&str, &str)]) -> Request<()
         .unwrap()
 }
 
+/// A GET as an EventSource sends it.
 pub fn get() -> Request<()> {
+    request("GET", "/", &[("accept", SSE), ("cache-control", "no-cache")])
+}
+
+pub fn plain_get() -> Request<()> {
     request("GET", "/", &[])
 }
 
@@ -82,7 +89,7 @@ pub fn call(path: &str) -> Request<()> {
 }
 
 /// Passes a request through the layer to a handler that gives this response.
-pub fn through<B: Body<Data = Bytes>>(
+pub fn through<B: Body<Data = Bytes, Error: Into<BoxError>>>(
     layer: impl Into<ShutdownLayer>,
     request: Request<()>,
     response: Response<B>,
@@ -90,6 +97,28 @@ pub fn through<B: Body<Data = Bytes>>(
     let mut response = Some(response);
     let handler = service_fn(|_| ready(Ok::<_, Infallible>(response.take().unwrap())));
     layer.into().layer(handler).oneshot(request).now_or_never().unwrap().unwrap()
+}
+
+/// The same, through one layer inside another.
+pub fn through_both<B: Body<Data = Bytes, Error: Into<BoxError>>>(
+    [outer, inner]: [ShutdownLayer; 2],
+    request: Request<()>,
+    response: Response<B>,
+) -> Response<ShutdownBody<ShutdownBody<B>>> {
+    let mut response = Some(response);
+    let handler = service_fn(|_| ready(Ok::<_, Infallible>(response.take().unwrap())));
+    outer.layer(inner.layer(handler)).oneshot(request).now_or_never().unwrap().unwrap()
+}
+
+/// Like `through`, for a call whose head may have to wait for its body.
+pub async fn answer<B: Body<Data = Bytes, Error: Into<BoxError>> + 'static>(
+    layer: impl Into<ShutdownLayer>,
+    request: Request<()>,
+    response: Response<B>,
+) -> Reader {
+    let mut response = Some(response);
+    let handler = service_fn(|_| ready(Ok::<_, Infallible>(response.take().unwrap())));
+    Reader::new(layer.into().layer(handler).oneshot(request).await.unwrap())
 }
 
 pub fn open(layer: impl Into<ShutdownLayer>, content_type: &str) -> (Writer, Reader) {
@@ -110,11 +139,13 @@ pub fn message(payload: &[u8]) -> Vec<u8> {
     [&[0][..], &(payload.len() as u32).to_be_bytes(), payload].concat()
 }
 
-struct Woken(AtomicBool);
+#[derive(Default)]
+struct Woken(AtomicBool, Notify);
 
 impl Wake for Woken {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Ordering::SeqCst);
+        self.1.notify_waiters();
     }
 }
 
@@ -131,8 +162,7 @@ pub struct Reader {
 impl Reader {
     pub fn new(response: Response<impl Body<Data = Bytes, Error = BoxError> + 'static>) -> Self {
         let (head, body) = response.into_parts();
-        let (data, trailers, error, ended) = Default::default();
-        let woken = Arc::new(Woken(AtomicBool::new(false)));
+        let (data, trailers, error, ended, woken) = Default::default();
         Self { head, body: Box::pin(body), data, trailers, error, ended, woken }
     }
 
@@ -170,6 +200,19 @@ impl Reader {
             }
         }
         panic!("the body never pauses");
+    }
+
+    /// Reads as a server does, whenever it is woken, until the body is over or 600 ms have passed.
+    /// That is enough for a call to be taken for a stream, and for the pause before a break.
+    pub async fn settle(&mut self) -> &mut Self {
+        let until = Instant::now() + Duration::from_millis(600);
+        while !self.read().ended {
+            let woken = self.woken.clone();
+            if !self.was_woken() && timeout_at(until, woken.1.notified()).await.is_err() {
+                break;
+            }
+        }
+        self
     }
 
     pub fn was_woken(&self) -> bool {

@@ -14,7 +14,7 @@ fn refusal() -> ShutdownInProgress {
 
 fn nested(outer: &ShutdownManager, inner: &ShutdownManager, content: &str) -> (Writer, Reader) {
     let (writer, response) = source(content);
-    (writer, Reader::new(through(outer, get(), through(inner, get(), response))))
+    (writer, Reader::new(through_both([outer.into(), inner.into()], get(), response)))
 }
 
 #[tokio::test(start_paused = true)]
@@ -23,7 +23,7 @@ async fn the_inner_layer_tracks_the_stream_and_the_outer_does_not() {
     let scope = root.scope("feed").grace_period(Duration::ZERO).build();
     let (_events, mut events) = nested(&root, &scope, SSE);
     let (_call, mut call) = nested(&root, &scope, GRPC);
-    call.read();
+    call.settle().await;
     assert_eq!((root.active(), scope.active()), (2, 2));
 
     assert_eq!(root.shutdown().await.elapsed(), Duration::ZERO);
@@ -61,53 +61,11 @@ async fn the_error_of_a_stream_tracked_by_hand_becomes_the_clean_ending() {
     assert_eq!(counts(&streams), [0; 5]);
 }
 
-#[test]
-fn that_error_in_mid_event_stays_an_error() {
+#[tokio::test(start_paused = true)]
+async fn that_error_in_mid_event_stays_an_error() {
     let (writer, mut reader) = open(&immediate(), SSE);
     writer.send("data: o");
     writer.fail(refusal());
-    assert!(reader.read().read().error.is_some());
+    assert!(reader.settle().await.error.is_some());
     assert_eq!(reader.text(), "data: o");
-}
-
-#[test]
-fn a_shutdown_event_from_the_handler_is_not_repeated() {
-    let said = [
-        "event: shutdown\ndata: {}\n\n",
-        "data: one\n\ndata: {}\r\nevent:shutdown\r\n\r\n: ping\n\n",
-        "\u{feff}event: shutdown\ndata\n\nevent: undispatched\n\n",
-    ];
-    let not_said = [
-        "event: shutdown\n\n",
-        "event: shutdown\ndata: {}\n\ndata: carrying on\n\n",
-        "\u{feff}event: shutdown2\ndata: event: shutdown\n\n",
-    ];
-    for (texts, is_added) in [(said, false), (not_said, true)] {
-        for text in texts {
-            for size in [1, 7, usize::MAX] {
-                let streams = immediate();
-                let (writer, mut reader) = open(&streams, SSE);
-                text.as_bytes().chunks(size).for_each(|chunk| writer.send(chunk));
-                reader.read();
-                streams.shutdown();
-                assert!(reader.read().ended);
-                assert_eq!(
-                    reader.text().contains("retry: 2500"),
-                    is_added,
-                    "{text:?} in chunks of {size}"
-                );
-            }
-        }
-    }
-}
-
-#[test]
-fn a_shutdown_event_is_forgotten_once_another_follows_it() {
-    let streams = immediate();
-    let (writer, mut reader) = open(&streams, SSE);
-    writer.send("event: shutdown\ndata: upstream\n\n");
-    writer.send("data: carrying on\n\n");
-    reader.read();
-    streams.shutdown();
-    assert_eq!(reader.read().names(), ["shutdown", "", "shutdown"]);
 }

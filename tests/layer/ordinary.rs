@@ -15,17 +15,15 @@ use tower::{Layer, Service, ServiceExt, service_fn};
 use crate::harness::*;
 
 #[test]
-fn a_download_is_not_cut_by_the_close_and_is_held_until_dropped() {
+fn a_download_is_not_cut_by_the_close_and_is_held_until_it_ends() {
     let streams = immediate();
     let (writer, mut reader) = open(&streams, "application/zip");
     writer.send("first ");
     streams.shutdown();
     writer.send("second");
+    assert_eq!((reader.read().text(), streams.active()), ("first second", 1));
     drop(writer);
-    assert_eq!(reader.read().text(), "first second");
-    assert_eq!(streams.active(), 1);
-    drop(reader);
-    assert_eq!(streams.active(), 0);
+    assert_eq!((reader.read().ended, streams.active()), (true, 0));
 }
 
 #[test]
@@ -116,13 +114,18 @@ async fn a_handlers_error_is_kept_and_releases_the_request() {
 
 #[test]
 fn an_inner_layers_chunks_can_be_kept_without_keeping_the_request() {
-    let (streams, outer) = (immediate(), immediate());
+    let streams = immediate();
     let (writer, response) = source("application/zip");
     writer.send(vec![7; 100_000]);
-    let mut request = get();
-    request.extensions_mut().insert(outer.admit().unwrap());
-    let cached = through(&streams, request, response).frame().now_or_never().unwrap();
-    assert_eq!((cached.is_some(), streams.active()), (true, 0));
+    let (mut response, cached) = (Some(response), std::cell::OnceCell::new());
+    let handler = service_fn(|_| std::future::ready(Ok::<_, Infallible>(response.take().unwrap())));
+    let cache =
+        ShutdownLayer::new(&streams).layer(handler).map_response(|mut response: Response<_>| {
+            cached.get_or_init(|| BodyExt::frame(&mut response).now_or_never().unwrap());
+            Response::new(Full::<Bytes>::default())
+        });
+    drop(ShutdownLayer::new(&streams).layer(cache).oneshot(get()).now_or_never());
+    assert_eq!((cached.get().unwrap().is_some(), streams.active()), (true, 0));
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn random_events(rng: &mut Rng) -> Vec<u8> {
 }
 
 /// Sends the body in chunks and reads now and then. Returns what had been read at the close.
-fn play(
+async fn play(
     rng: &mut Rng,
     streams: &ShutdownManager,
     body: &[u8],
@@ -55,7 +55,7 @@ fn play(
             read_at_close = Some(reader.data.clone());
         }
         if sent == body.len() {
-            reader.read();
+            reader.settle().await;
             return read_at_close.unwrap();
         }
         let end = body.len().min(sent + rng.usize(..=longest));
@@ -74,7 +74,7 @@ async fn events_arrive_whole_and_in_order_before_one_ending() {
         let (streams, body) = (manager(GRACE), random_events(&mut rng));
         let (writer, mut reader) = open(ShutdownLayer::new(&streams).announce_draining(), SSE);
         reader.read();
-        let read_at_close = play(&mut rng, &streams, &body, (&writer, &mut reader));
+        let read_at_close = play(&mut rng, &streams, &body, (&writer, &mut reader)).await;
 
         assert!(reader.ended && reader.error.is_none(), "seed {seed}");
         let (mut seen, torn) = events::parse(&reader.data);
@@ -112,7 +112,7 @@ async fn messages_arrive_whole_and_in_order_before_one_status() {
         }
         let streams = manager(GRACE);
         let (writer, mut reader) = open(&streams, GRPC);
-        let read_at_close = play(&mut rng, &streams, &body, (&writer, &mut reader));
+        let read_at_close = play(&mut rng, &streams, &body, (&writer, &mut reader)).await;
 
         assert_eq!(reader.trailer("grpc-status"), Some("14"), "seed {seed}");
         assert!(
@@ -126,13 +126,13 @@ async fn messages_arrive_whole_and_in_order_before_one_status() {
 
 /// Plays records whose every prefix is a whole body, and checks that the client gets such a prefix
 /// with all that it had read at the close. Returns what follows the prefix.
-fn play_records(rng: &mut Rng, content_type: &str, records: &[Vec<u8>]) -> (Vec<u8>, Reader) {
+async fn play_records(rng: &mut Rng, content_type: &str, records: &[Vec<u8>]) -> (Vec<u8>, Reader) {
     let streams = manager(GRACE);
     let layer = ShutdownLayer::new(&streams).treat_as_stream(content_type);
     let call = request("POST", "/", &[("content-type", content_type)]);
     let (writer, mut reader) = open_for(layer, call, content_type);
     reader.read();
-    let read_at_close = play(rng, &streams, &records.concat(), (&writer, &mut reader));
+    let read_at_close = play(rng, &streams, &records.concat(), (&writer, &mut reader)).await;
     reader.read();
     let mut rest = &reader.data[..];
     for record in records {
@@ -153,7 +153,7 @@ async fn lines_arrive_whole_before_the_break() {
         let mut rng = Rng::with_seed(seed);
         let line = |rng: &mut Rng| random_text(rng, &["{}", "\\n", "\r", "\u{e9}"]) + "\n";
         let lines = Vec::from_iter((0..rng.usize(..6)).map(|_| line(&mut rng).into_bytes()));
-        let (rest, reader) = play_records(&mut rng, "application/x-ndjson", &lines);
+        let (rest, reader) = play_records(&mut rng, "application/x-ndjson", &lines).await;
         assert!(rest.is_empty() && reader.error.is_some(), "seed {seed}");
     }
 }
@@ -172,7 +172,7 @@ async fn parts_arrive_whole_and_delimited_before_the_break() {
             };
             parts.push(format!("{part}\r\n--b\r\n").into_bytes());
         }
-        let (rest, reader) = play_records(&mut rng, "multipart/mixed; boundary=b", &parts);
+        let (rest, reader) = play_records(&mut rng, "multipart/mixed; boundary=b", &parts).await;
         assert!(rest.is_empty() && reader.error.is_some(), "seed {seed}: {:?}", reader.text());
     }
 }
@@ -187,7 +187,7 @@ async fn grpc_web_messages_arrive_whole_before_one_status() {
         let messages = Vec::from_iter(messages.map(encode));
         let content_type =
             if is_text { "application/grpc-web-text" } else { "application/grpc-web" };
-        let (rest, reader) = play_records(&mut rng, content_type, &messages);
+        let (rest, reader) = play_records(&mut rng, content_type, &messages).await;
         let status = if is_text { BASE64_STANDARD.decode(rest).unwrap() } else { rest };
         assert_eq!((status[0], status[4] as usize), (0x80, status.len() - 5), "seed {seed}");
         assert!(reader.ended && reader.error.is_none(), "seed {seed}");
@@ -199,7 +199,7 @@ async fn chunks_of_any_other_type_are_not_lost_before_the_break() {
     for seed in 0..CASES / 4 {
         let mut rng = Rng::with_seed(seed);
         let bytes = Vec::from_iter((0..rng.usize(..50)).map(|_| vec![rng.u8(..)]));
-        let (rest, reader) = play_records(&mut rng, "audio/mpeg", &bytes);
+        let (rest, reader) = play_records(&mut rng, "audio/mpeg", &bytes).await;
         assert!(rest.is_empty() && reader.error.is_some(), "seed {seed}");
     }
 }

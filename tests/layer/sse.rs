@@ -119,8 +119,8 @@ fn content_types_match_as_they_are_really_sent() {
     }
 }
 
-#[test]
-fn a_compressed_stream_ends_in_an_error_after_a_turn_to_flush() {
+#[tokio::test(start_paused = true)]
+async fn a_compressed_stream_ends_in_an_error_after_a_turn_to_flush() {
     let streams = immediate();
     let (writer, mut response) = source(SSE);
     response.headers_mut().insert("content-encoding", "gzip".parse().unwrap());
@@ -130,7 +130,7 @@ fn a_compressed_stream_ends_in_an_error_after_a_turn_to_flush() {
 
     streams.shutdown();
     assert!(reader.read().error.is_none() && !reader.ended && reader.was_woken());
-    assert!(reader.read().error.as_ref().unwrap().is::<ShutdownInProgress>());
+    assert!(reader.settle().await.error.as_ref().unwrap().is::<ShutdownInProgress>());
     assert_eq!(reader.data, [0x1f, 0x8b, b'\n']);
 }
 
@@ -242,4 +242,26 @@ fn held_streams_are_listed_under_the_call_that_made_the_layer() {
     let _open = open(layer, SSE);
     let location = streams.report().held()[0].location();
     assert_eq!((location.file(), location.line()), (file!(), line));
+}
+
+#[test]
+fn bytes_that_are_or_resemble_a_byte_order_mark_pass_unchanged() {
+    for start in [&b"\xEF\xBB\xBF"[..], b"\xEF\xBC\x91", b"\xEF\xBB", b"\xEF"] {
+        for size in [1, 2, usize::MAX] {
+            let (writer, mut reader) =
+                open(ShutdownLayer::new(&immediate()).announce_draining(), SSE);
+            let body = [start, b"data: one\n\n"].concat();
+            body.chunks(size).for_each(|chunk| writer.send(chunk));
+            assert_eq!(reader.read().data, body);
+        }
+    }
+}
+
+#[test]
+fn events_with_any_successful_status_are_a_stream() {
+    let (streams, (_writer, mut response)) = (immediate(), source(SSE));
+    *response.status_mut() = http::StatusCode::CREATED;
+    let mut reader = Reader::new(through(&streams, get(), response));
+    streams.shutdown();
+    assert_eq!(reader.read().names(), ["shutdown"]);
 }

@@ -1,11 +1,12 @@
 //! Managers that are registered with a lifecycle.
 
 use std::future::pending;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use stream_shutdown::lifecycle::{Lifecycle, Phase};
-use stream_shutdown::{ShutdownManager, Stage};
+use stream_shutdown::{BoxError, ShutdownManager, Stage};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -157,4 +158,24 @@ async fn a_registered_scope_waits_out_its_parents_readiness_delay() {
     tokio::spawn(stop_after(lifecycle, 1));
     sleep(secs(4)).await;
     assert_eq!(scope.stage(), Stage::Unready);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cursor_that_is_not_saved_fails_the_exit() {
+    for (takes, succeeds, is_saved) in [(1, true, true), (1, false, false), (9999, true, false)] {
+        let lifecycle = Lifecycle::new();
+        let streams = ShutdownManager::close_immediately().register_shutdown(&lifecycle);
+        let save = async move |_, _, ()| {
+            sleep(secs(takes)).await;
+            succeeds.then_some(()).ok_or(BoxError::from("the disk is full"))
+        };
+        let subscribe = async {
+            sleep(secs(1)).await;
+            let opening =
+                streams.activate("orders", async |_| Ok::<_, BoxError>(stream::pending::<()>()));
+            opening.passivate((), |(), ()| {}, save).await.unwrap()
+        };
+        let (report, _open) = tokio::join!(stop_after(lifecycle, 2), subscribe);
+        assert_eq!(report.exit_code() == ExitCode::SUCCESS, is_saved, "{report}");
+    }
 }

@@ -161,3 +161,23 @@ async fn dropping_the_lifecycle_drops_its_workers_and_resolves_their_stops() {
     assert!(dropped.await.is_err() && stop.is_requested());
     stop.await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_that_begins_by_tracking_a_stream_is_admitted_while_later_phases_start() {
+    let (lifecycle, journal) = (Lifecycle::new(), Journal::new());
+    let streams = ShutdownManager::close_immediately().register_shutdown(&lifecycle);
+    let noted = journal.clone();
+    lifecycle.worker(Phase::RESOURCES, "projection", move |_| async move {
+        let events = streams.track(stream::iter(["subscribed"]).chain(stream::pending()));
+        Ok(events
+            .try_for_each(async |event| {
+                noted.note(event);
+                Ok(())
+            })
+            .await?)
+    });
+    lifecycle.on_start(Phase::ANNOUNCE, "dns", journal.hook("up", 3));
+    let report = stop_after(lifecycle, 5).await;
+    assert_eq!(journal.lines(), ["subscribed at 0ns", "up at 3s"]);
+    assert_eq!((failures(&report), report.exit_code()), (vec![], ExitCode::SUCCESS));
+}

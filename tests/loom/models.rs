@@ -1,15 +1,18 @@
 //! Streams, permits and scopes against a stop.
 
-use std::sync::Arc;
+use std::panic::Location;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Wake};
 
 use futures::stream::{self, StreamExt};
 use loom::future::block_on;
 
 use crate::manager::ShutdownManager;
+use crate::registry::Kind;
 use crate::registry::Reason;
 use crate::schedule::driver;
+use crate::scope::{Admission, Ticket};
 use crate::support::*;
 use crate::{Stage, sync};
 
@@ -236,4 +239,58 @@ fn a_revocation_that_races_the_last_poll_releases_the_stream() {
         closer.join().unwrap();
         assert_eq!(manager.active(), 0);
     });
+}
+
+#[cfg(feature = "http")]
+mod owned_work {
+    use super::*;
+    use crate::stream::{Owner, Tracked, Work, current};
+
+    /// Stands for a request.
+    struct Request;
+
+    impl Owner for Request {
+        fn on_close(self: Arc<Self>) {}
+    }
+
+    /// A request whose stream is counted in its place.
+    fn request_with_a_stream(
+        manager: &ShutdownManager,
+    ) -> (Arc<Work>, Tracked<stream::Pending<()>>) {
+        let site = Location::caller();
+        let ticket = Ticket::admit(manager.as_scope(), Admission::New, Kind::Permit, site).unwrap();
+        let work = Work::owned(ticket, site, Weak::<Request>::new());
+        let stream = current::enter(&work, || idle(manager));
+        work.accept_stand_ins();
+        assert_eq!(manager.active(), 1);
+        (work, stream)
+    }
+
+    #[test]
+    fn a_request_that_takes_over_from_its_stream_shows_no_false_zero() {
+        model(|| {
+            let manager = ShutdownManager::with_grace_period(GRACE);
+            let (work, stream) = request_with_a_stream(&manager);
+            let dropper = spawn(1, move || drop(stream));
+            assert!(now(manager.shutdown()).is_none());
+            dropper.join().unwrap();
+            assert_eq!((manager.active(), work.error().is_some()), (1, false));
+            work.change(|state| state.is_held_by_owner = false);
+            assert!(now(manager.closed()).is_some());
+        });
+    }
+
+    #[test]
+    fn a_request_whose_stream_is_dropped_as_it_is_closed_is_closed_too() {
+        model(|| {
+            let manager = ShutdownManager::close_immediately();
+            let (work, stream) = request_with_a_stream(&manager);
+            let dropper = spawn(1, move || drop(stream));
+            manager.force();
+            dropper.join().unwrap();
+            assert_eq!((manager.active(), work.error().is_some()), (1, true));
+            work.change(|state| state.is_held_by_owner = false);
+            assert_eq!(manager.active(), 0);
+        });
+    }
 }

@@ -1,13 +1,13 @@
 //! The real plans and pace, under a driver whose timers a model fires by hand.
 
-#[path = "../../src/schedule/backlog.rs"]
-pub(crate) mod backlog;
 #[path = "../../src/schedule/pace.rs"]
 pub(crate) mod pace;
 #[path = "../../src/schedule/plan.rs"]
 pub(crate) mod plan;
 #[path = "../../src/schedule/policy.rs"]
 pub(crate) mod policy;
+#[path = "../../src/schedule/timer.rs"]
+pub(crate) mod timer;
 
 pub(crate) mod driver {
     use std::cell::{Cell, RefCell};
@@ -31,21 +31,19 @@ pub(crate) mod driver {
     }
 
     pub(crate) fn drive(_: Listener, step: impl FnMut() -> Option<Instant> + Send + 'static) {
-        TIMERS.with_borrow_mut(|timers| timers.push(Box::new(step)));
+        run_until_idle(Box::new(step));
     }
 
-    #[cfg(feature = "http")]
-    pub(crate) fn once(_: Instant, _: Listener, _: impl FnMut()) {
-        unreachable!("no model lends a permit to a request");
-    }
-
-    /// Moves the clock on, and steps each timer until it has nothing due.
     pub(crate) fn fire_after(time: Duration) {
         NOW.set(now() + time);
-        for mut step in TIMERS.take() {
-            if iter::repeat_with(&mut step).find(|next| *next != Some(now())).flatten().is_some() {
-                TIMERS.with_borrow_mut(|timers| timers.push(step));
-            }
+        TIMERS.take().into_iter().for_each(run_until_idle);
+    }
+
+    /// Steps a timer until it has nothing due, and keeps it unless it has ended.
+    fn run_until_idle(mut step: Step) {
+        let mut steps = iter::repeat_with(&mut step);
+        if steps.find(|next| next.is_none_or(|next| next > now())).flatten().is_some() {
+            TIMERS.with_borrow_mut(|timers| timers.push(step));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Orders that take several steps to go down a tree, and counts that take several to come up.
+//! Orders that go down a tree, and counts that come up.
 
 use std::panic::Location;
 
@@ -7,8 +7,9 @@ use loom::future::block_on;
 
 use crate::Stage;
 use crate::manager::ShutdownManager;
+use crate::registry::Kind;
 use crate::registry::Reason;
-use crate::scope::{Entrance, Kind};
+use crate::scope::{Admission, Ticket};
 use crate::support::*;
 
 #[test]
@@ -57,7 +58,7 @@ fn a_release_in_a_grandchild_that_races_a_count_wakes_released() {
 }
 
 #[test]
-fn a_scope_that_is_removed_between_two_steps_of_a_report_is_counted_once() {
+fn a_scope_that_is_removed_as_a_report_is_taken_is_counted_once() {
     model(|| {
         let manager = ShutdownManager::close_immediately();
         let streams = [(); 2].map(|()| idle(&manager.scope("a").build()));
@@ -69,7 +70,7 @@ fn a_scope_that_is_removed_between_two_steps_of_a_report_is_counted_once() {
 }
 
 #[test]
-fn a_scope_that_gains_shards_as_it_shuts_down_misses_no_stream() {
+fn a_scope_that_is_forced_as_streams_arrive_misses_none() {
     model(|| {
         let scope = ShutdownManager::close_immediately().scope("a").build();
         let tracker = beside(&scope, |scope| [idle(scope), idle(scope)]);
@@ -86,12 +87,33 @@ fn a_handle_taken_from_a_ticket_keeps_its_scope_within_reach() {
     model(|| {
         let manager = ShutdownManager::close_immediately();
         let scope = manager.scope("a").build();
-        let ticket = scope.enter(Kind::Stream, Location::caller()).unwrap();
+        let ticket =
+            Ticket::admit(scope.as_scope(), Admission::New, Kind::Stream, Location::caller())
+                .unwrap();
         let taker = spawn(1, move || ticket.scope().clone());
         drop(scope);
         let scope = taker.join().unwrap();
-        let ticket = scope.enter(Entrance::Late, Kind::Stream, Location::caller()).unwrap();
+        let ticket =
+            Ticket::admit(&scope, Admission::New, Kind::Stream, Location::caller()).unwrap();
         manager.force();
         assert!(ticket.is_closed());
+    });
+}
+
+#[test]
+fn work_that_starts_a_stream_in_an_empty_scope_as_the_root_empties_is_waited_for_or_refused() {
+    model(|| {
+        let manager = ShutdownManager::with_grace_period(GRACE);
+        let (scope, last) = (manager.scope("a").build(), idle(&manager));
+        let mut shutdown = manager.shutdown();
+        let starter = beside(&manager, move |root| {
+            let admission = Admission::StartedBy(root.as_scope());
+            Ticket::admit(scope.as_scope(), admission, Kind::Stream, Location::caller())
+        });
+        drop(last);
+        let ticket = starter.join().unwrap();
+        assert_eq!(now(&mut shutdown).is_some(), ticket.is_none());
+        drop(ticket);
+        assert_eq!(now(shutdown).unwrap().counts().open(), 0);
     });
 }

@@ -26,6 +26,8 @@ pub fn model_with_preemptions(bound: usize, test: fn()) {
     builder.max_branches = 10_000;
     builder.check(move || {
         let whole = move || {
+            // Lifetimes are random, and loom needs every run to take the same steps.
+            fastrand::seed(1);
             test();
             driver::forget_timers();
         };

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-pub(crate) use loom::sync::MutexGuard;
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use loom::sync::MutexGuard;
+pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 #[derive(Debug, Default)]
 pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
@@ -16,18 +16,7 @@ impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap()
     }
-
-    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        self.0.try_lock().ok()
-    }
 }
-
-pub(crate) use {Mutex as BriefMutex, MutexGuard as BriefGuard};
-
-pub(crate) const COLLISIONS_BEFORE_SHARDING: u8 = 1;
-
-/// So that a model with two scopes takes several steps.
-pub(crate) const SCOPES_PER_STEP: usize = 1;
 
 pub(crate) fn shard_count() -> usize {
     2

@@ -9,15 +9,18 @@ use loom::future::block_on;
 use crate::Stage;
 use crate::manager::ShutdownManager;
 use crate::registry::Reason;
+use crate::registry::{Kind, Outcome};
 use crate::schedule::driver;
-use crate::scope::{Entrance, Kind, Ticket};
+use crate::scope::{Admission, Ticket};
 use crate::support::*;
 
 /// One stream's worth at the slowest pace.
 const STEP: Duration = Duration::from_millis(5);
 
 fn late(manager: &ShutdownManager) -> Ticket {
-    manager.as_scope().try_admit(Entrance::Late, Kind::Permit, Location::caller()).unwrap()
+    let (scope, site) = (manager.as_scope(), Location::caller());
+    Ticket::admit(scope, Admission::StartedBy(scope), Kind::Permit, site)
+        .unwrap_or_else(|| Ticket::refused(scope, site))
 }
 
 #[test]
@@ -65,7 +68,7 @@ fn a_lifetime_that_ends_during_a_first_poll_wakes_it() {
 }
 
 #[test]
-fn a_stream_admitted_as_its_shards_timer_ends_still_has_a_lifetime() {
+fn a_stream_admitted_as_the_timer_ends_still_has_a_lifetime() {
     model(|| {
         let manager = ShutdownManager::builder().max_lifetime(GRACE).build();
         let _older = idle(&manager);
@@ -123,10 +126,10 @@ fn closing_one_ticket_as_it_parks_wakes_it_and_ends_the_grace_period() {
         let manager = ShutdownManager::with_grace_period(GRACE);
         let ticket = std::sync::Arc::new(late(&manager));
         let (shutdown, same) = (manager.shutdown(), ticket.clone());
-        let closer = spawn(1, move || same.close(Reason::Forced));
+        let closer = spawn(1, move || same.end(Outcome::Closed(Reason::Forced)));
         block_on(std::future::poll_fn(|cx| ticket.park(cx.waker().clone())));
         closer.join().unwrap();
-        assert_eq!(ticket.error().reason(), Reason::Forced);
+        assert_eq!(ticket.error().unwrap().reason(), Reason::Forced);
         assert_eq!(now(shutdown).unwrap().counts().closed(), 1);
     });
 }

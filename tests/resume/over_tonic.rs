@@ -25,6 +25,7 @@ async fn subscribe(url: &str, request: TicksRequest) -> (Vec<u64>, Option<BoxErr
     };
     let ticks = client::resume(0, open, |after, tick| *after = tick.id);
     let items = soon(ticks.max_retries(2).max_wait(millis(10)).collect::<Vec<_>>()).await;
+    assert!(items.iter().filter(|item| item.is_err()).count() <= 1);
     let ids = items.iter().flatten().map(|tick| tick.id).collect();
     (ids, items.into_iter().find_map(Result::err), openings)
 }
@@ -53,11 +54,24 @@ async fn a_call_that_ends_with_ok_is_the_end() {
 
 #[tokio::test]
 async fn a_handlers_status_is_passed_on_even_with_the_code_of_a_broken_connection() {
-    for sent in [Code::Unknown, Code::Internal, Code::Unavailable, Code::Cancelled, Code::NotFound]
-    {
+    for sent in [Code::Unknown, Code::Internal, Code::Cancelled, Code::NotFound] {
         let url = serve(move || Status::new(sent, "from the handler").into_http()).await;
         let (_, error, openings) = subscribe(&url, TicksRequest::default()).await;
         assert_eq!((code(error), openings), (sent, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_proxys_unavailable_and_its_error_page_are_retried_to_the_limit() {
+    let unavailable = serve(|| Status::unavailable("no healthy upstream").into_http()).await;
+    // This is what nginx's `grpc_pass` sends when its backend is down.
+    let page = || {
+        let page = http::Response::builder().status(502).header("content-type", "text/html");
+        page.body("<html><head><title>502 Bad Gateway</title></head></html>".into()).unwrap()
+    };
+    for url in [unavailable, serve(page).await] {
+        let (_, error, openings) = subscribe(&url, TicksRequest::default()).await;
+        assert_eq!((error.is_some(), openings), (true, 3), "{error:?}");
     }
 }
 
@@ -93,11 +107,7 @@ async fn a_body_that_is_reset_or_cut_short_is_retried_to_the_limit() {
     for (body, expected) in bodies {
         let url = serve(move || http::Response::new(body())).await;
         let (_, error, openings) = subscribe(&url, TicksRequest::default()).await;
-        // Early versions of tonic 0.14 take a body with no status for a complete one.
-        let call = TickerClient::connect(url).await.unwrap().ticks(TicksRequest::default()).await;
-        let tonic_sees_it = async { call?.into_inner().message().await }.await.is_err();
-        let seen = (error.map(Some).map(code), openings);
-        assert_eq!(seen, if tonic_sees_it { (Some(expected), 3) } else { (None, 1) });
+        assert_eq!((code(error), openings), (expected, 3));
     }
 }
 

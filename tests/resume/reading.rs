@@ -47,6 +47,7 @@ async fn ask_for_events(method: &str, url: &str) -> Response<Incoming> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(connection).await.unwrap();
     tokio::spawn(connection);
     let request = Request::builder().method(method).header("accept", "text/event-stream");
+    let request = request.header("cache-control", "no-cache");
     soon(sender.send_request(request.body(Empty::<Bytes>::new()).unwrap())).await.unwrap()
 }
 

@@ -143,3 +143,13 @@ async fn the_source_is_released_while_the_stream_waits() {
     assert!(timeout(millis(50), stream.next()).await.is_err());
     assert_eq!(streams.active(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_first_address_that_never_answers_is_tried_again() {
+    for (setting, least) in [(None, 10_000), (Some(millis(300)), 300)] {
+        let (stream, openings) = scripted([Hangs, Finishes(1)]);
+        let stream = if let Some(limit) = setting { stream.open_timeout(limit) } else { stream };
+        assert_eq!(read(stream).await, "1");
+        assert!((least..least + 202).contains(&openings.waits()[0]), "{}", openings.list());
+    }
+}

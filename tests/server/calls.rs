@@ -100,7 +100,7 @@ async fn a_client_whose_calls_are_served_while_draining_is_sent_away_once() {
     for _ in 0..100 {
         sleep(ms(150)).await;
         client.echo("hello", 0).await.unwrap();
-        assert_unavailable(&client.ticks(10, None).await.unwrap_err(), "refused");
+        client.ticks(10, None).await.unwrap();
     }
     assert_eq!(connections.len(), 2);
 }
@@ -116,7 +116,7 @@ async fn while_running_connections_share_one_run_of_tonics_server() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn connections_that_come_and_go_during_a_drain_leave_no_task_behind() {
+async fn connections_that_come_and_go_during_a_drain_share_one_run_too() {
     let streams = manager(LONG);
     let server = tonic(clock(), &streams);
     streams.drain();
@@ -126,7 +126,7 @@ async fn connections_that_come_and_go_during_a_drain_leave_no_task_behind() {
         connect(&server).0.echo("hello", 0).await.unwrap();
     }
     sleep(ms(1000)).await;
-    assert_eq!(tasks(), before);
+    assert_eq!(tasks(), before + 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -147,12 +147,10 @@ async fn a_request_that_has_begun_is_waited_for() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_head_that_is_never_finished_is_dropped_after_thirty_seconds() {
+async fn a_first_request_that_never_comes_is_given_thirty_seconds() {
     let server = Memory::http(app(), &policy(0, 5000));
-    for (is_reused, bytes) in
-        [(false, ""), (false, "GET / HT"), (false, "PRI * HTTP/2.0"), (true, "GET / HT")]
-    {
-        let mut client = if is_reused { server.ask("GET /").await } else { server.connect(1024) };
+    for bytes in ["", "GET / HT", "PRI * HTTP/2.0"] {
+        let mut client = server.connect(1024);
         let trickle = async {
             for byte in bytes.bytes() {
                 client.write_u8(byte).await.unwrap();
@@ -162,6 +160,9 @@ async fn a_head_that_is_never_finished_is_dropped_after_thirty_seconds() {
         };
         assert_about(time(trickle).await, 30_000);
     }
+    let mut http2 = server.connect(1024);
+    http2.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
+    assert_about(time(read_rest(http2)).await, 30_000);
 }
 
 #[tokio::test(start_paused = true)]
@@ -169,6 +170,7 @@ async fn that_timeout_spares_idle_connections_and_slow_handlers() {
     let server = Memory::http(app(), &policy(0, 5000));
     let (mut idle, mut slow) = (server.ask("GET /").await, server.connect(1024));
     let mut http2 = Client::over(server.connect(1024), Version::HTTP_2).await;
+    http2.get("/").await;
     slow.write_all(&head("GET /slow")).await.unwrap();
     sleep(ms(100_000)).await;
     assert!(read_until(&mut slow, "\r\n\r\n").await.starts_with("HTTP/1.1 200"));
@@ -189,5 +191,5 @@ async fn a_body_that_is_read_after_its_response_is_not_taken_for_a_request() {
     sleep(ms(100)).await;
     client.write_all(b"body").await.unwrap();
     streams.shutdown();
-    assert_about(time(read_rest(client)).await, 250);
+    assert_about(time(read_rest(client)).await, 150);
 }

@@ -220,7 +220,9 @@ async fn the_log_names_at_most_sixteen_types_and_warns_of_nothing_if_nothing_is_
 async fn a_client_that_may_still_be_sending_is_waited_for_within_bounds() {
     // How often it sends after the response, for how long, and when the server lets go.
     for (every, times, expected) in [(0, 0, 1000), (900, 2, 2800), (900, 100, 5000)] {
-        let server = Memory::http(app(), &policy(0, 5000));
+        let streams = policy(0, 5000);
+        let server = Memory::http(app(), &streams);
+        streams.drain();
         let mut client = server.connect(1024);
         client.write_all(b"POST / HTTP/1.1\r\ncontent-length: 9999\r\n\r\n").await.unwrap();
         read_rest(&mut client).await;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::Router;
+use axum::body::Body;
 use axum::routing::get;
 use futures::{StreamExt, stream};
+use stream_shutdown::ShutdownManager;
 use stream_shutdown::http::{Serve, ShutdownLayer, Verdict};
 use stream_shutdown::lifecycle::{Lifecycle, Phase};
-use stream_shutdown::{ShutdownManager, Stage};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::time::sleep;
 use tonic::service::Routes;
@@ -23,7 +24,7 @@ fn app() -> Router {
 }
 
 fn http(pipes: Pipes, layer: ShutdownLayer) -> Serve {
-    stream_shutdown::hyper::serve(pipes, app(), layer)
+    stream_shutdown::axum::serve(PipeListener(pipes), app(), layer)
 }
 
 fn grpc(pipes: Pipes, layer: ShutdownLayer) -> Serve {
@@ -33,35 +34,32 @@ fn grpc(pipes: Pipes, layer: ShutdownLayer) -> Serve {
 #[tokio::test(start_paused = true)]
 async fn each_server_closes_its_listener_when_its_clients_need_it_to() {
     type Start = fn(Pipes, ShutdownLayer) -> Serve;
-    let servers: [(Start, bool); 5] = [
-        (http, false),
-        (|pipes, layer| http(pipes, layer).accept_only_while_running(), true),
-        (grpc, true),
-        (|pipes, layer| grpc(pipes, layer.while_draining(|_| Verdict::Usual)), false),
-        (
-            |pipes, layer| {
-                grpc(pipes, layer.while_draining(|_| Verdict::Usual)).accept_only_while_running()
-            },
-            true,
-        ),
+    fn with_predicate(layer: ShutdownLayer) -> ShutdownLayer {
+        layer.while_draining(|_| Verdict::Usual)
+    }
+    // The number is how far into the grace period the listener closes.
+    let servers: [(Start, u64); 6] = [
+        (http, 5000),
+        (|pipes, layer| http(pipes, layer).accept_only_while_running(), 0),
+        (|pipes, layer| http(pipes, with_predicate(layer)), 10_000),
+        (grpc, 0),
+        (|pipes, layer| grpc(pipes, with_predicate(layer)), 10_000),
+        (|pipes, layer| grpc(pipes, with_predicate(layer)).accept_only_while_running(), 0),
     ];
-    for (start, closes_early) in servers {
+    for (start, closes_at) in servers {
         let builder = ShutdownManager::builder().readiness_delay(ms(1000));
         let streams = builder.grace_period(ms(10_000)).build();
-        let (server, open) =
+        let (server, _open) =
             (Memory::start(|pipes| start(pipes, (&streams).into())), streams.admit().unwrap());
         streams.drain();
         sleep(ms(2000)).await;
         assert!(!server.listener.is_closed(), "a drain keeps it");
         streams.resume().unwrap();
         streams.shutdown();
-        sleep(ms(900)).await;
-        assert!(!server.listener.is_closed(), "so does the readiness delay");
-        sleep(ms(500)).await;
-        assert_eq!((streams.stage(), server.listener.is_closed()), (Stage::Draining, closes_early));
-        drop(open);
-        sleep(ms(500)).await;
-        assert!(server.listener.is_closed());
+        sleep(ms(1000 + closes_at - 10)).await;
+        assert!(!server.listener.is_closed(), "{closes_at}");
+        sleep(ms(120)).await;
+        assert!(server.listener.is_closed(), "{closes_at}");
     }
 }
 
@@ -145,4 +143,29 @@ async fn dropping_a_server_cuts_its_connections_at_once() {
     ask(&mut client, "GET /").await;
     server.abort();
     assert_about(time(read_rest(client)).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_answer_that_takes_under_half_the_grace_period_is_begun_and_then_cut() {
+    let answer = async || {
+        let part = async |()| Ok::<_, io::Error>((sleep(ms(200)).await, "data: x\n\n").1);
+        (
+            [("content-type", "text/event-stream")],
+            Body::from_stream(stream::iter([(); 7]).then(part)),
+        )
+    };
+    let streams = policy(3000, 5000);
+    let server = Memory::http(Router::new().fallback(answer), &streams);
+    let mut answers = Vec::new();
+    // A proxy makes a connection for each, and turns to another instance when it cannot.
+    while !server.listener.is_closed() {
+        let mut client = server.connect(1024);
+        client.write_all(&head("POST /")).await.unwrap();
+        answers.push(tokio::spawn(async move { read_until(&mut client, "\r\n0\r\n\r\n").await }));
+        sleep(ms(120)).await;
+        streams.shutdown();
+    }
+    let answers = futures::future::try_join_all(answers).await.unwrap();
+    assert!(answers.len() > 10 && answers.iter().all(|it| it.matches("data: x").count() == 7));
+    assert_eq!(server.report().await.counts().closed(), 0);
 }

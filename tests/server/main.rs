@@ -1,6 +1,6 @@
 //! What `serve` does with its connections: in memory under the paused clock, and on loopback where
 //! the system's own sockets matter.
-#![cfg(all(unix, feature = "axum", feature = "tonic"))]
+#![cfg(all(unix, feature = "axum", feature = "tonic", feature = "tower"))]
 
 // Shared with other test targets, which use the rest of them.
 #[allow(dead_code)]
@@ -22,14 +22,18 @@ mod ticker;
 
 mod memory;
 
+mod buses;
 mod calls;
+mod combined;
+mod forwarding;
 mod goaway;
-mod hang_ups;
 mod keep_alive;
 mod last_bytes;
 mod listening;
+mod out_of_time;
 mod replies;
 mod services;
+mod settings;
 mod sockets;
 mod websocket;
 mod websocket_wrapper;

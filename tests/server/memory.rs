@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::Router;
+use futures::StreamExt;
 use futures::channel::mpsc;
 use stream_shutdown::http::{Serve, ShutdownLayer};
 use stream_shutdown::{ShutdownManager, ShutdownReport};
@@ -14,6 +15,24 @@ use tokio::time::Instant;
 use crate::client::LONG;
 
 pub type Pipes = mpsc::UnboundedReceiver<Result<DuplexStream, Infallible>>;
+
+pub struct PipeListener(pub Pipes);
+
+impl axum::serve::Listener for PipeListener {
+    type Io = DuplexStream;
+    type Addr = ();
+
+    async fn accept(&mut self) -> (DuplexStream, ()) {
+        match self.0.next().await {
+            Some(Ok(pipe)) => (pipe, ()),
+            None => std::future::pending().await,
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
 
 pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -47,7 +66,7 @@ impl Memory {
     }
 
     pub fn http(app: Router, streams: impl Into<ShutdownLayer>) -> Self {
-        Self::start(|pipes| stream_shutdown::hyper::serve(pipes, app, streams))
+        Self::start(|pipes| stream_shutdown::axum::serve(PipeListener(pipes), app, streams))
     }
 
     /// `buffer` is how many bytes can be on their way in each direction.
@@ -69,8 +88,12 @@ impl Memory {
     }
 }
 
+pub const AS_EVENT_SOURCE: &str = "accept: text/event-stream\r\ncache-control: no-cache\r\n";
+
+/// A GET is sent as a browser's EventSource would send it.
 pub fn head(method_and_path: &str) -> Vec<u8> {
-    format!("{method_and_path} HTTP/1.1\r\nhost: localhost\r\n\r\n").into()
+    let headers = if method_and_path.starts_with("GET") { AS_EVENT_SOURCE } else { "" };
+    format!("{method_and_path} HTTP/1.1\r\nhost: localhost\r\n{headers}\r\n").into()
 }
 
 /// Returns the response's head.

@@ -1,4 +1,4 @@
-//! Calls whose first frames are ready at once, which `serve` reads to tell a reply from a stream.
+//! Telling a call's single reply from a stream, under each server.
 
 use std::time::Duration;
 
@@ -47,12 +47,12 @@ fn frames(script: &'static str) -> Frames {
 
 #[derive(Clone, Copy, Debug)]
 enum Under {
-    Hyper,
+    Axum,
     Tonic,
     TonicWithALayer,
 }
 
-const SERVERS: [Under; 3] = [Under::Hyper, Under::Tonic, Under::TonicWithALayer];
+const SERVERS: [Under; 3] = [Under::Axum, Under::Tonic, Under::TonicWithALayer];
 
 fn serve(
     under: Under,
@@ -63,7 +63,7 @@ fn serve(
     let app = Router::new().route("/a.Service/Method", post(handler));
     let layered = Server::builder().layer(Identity::new());
     Memory::start(|pipes| match under {
-        Under::Hyper => stream_shutdown::hyper::serve(pipes, app, streams),
+        Under::Axum => stream_shutdown::axum::serve(PipeListener(pipes), app, streams),
         Under::Tonic => {
             stream_shutdown::tonic::serve(pipes, Server::builder(), Routes::from(app), streams)
         }
@@ -109,22 +109,6 @@ async fn every_frame_arrives_in_order_and_only_an_open_stream_is_ended() {
             let expected = (messages, status.map(String::from));
             assert_eq!(outcome(reply).await, expected, "{script:?} under {under:?}");
             assert_eq!(closed, u64::from(script.ends_with('.')), "{script:?} under {under:?}");
-        }
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_method_that_has_sent_two_messages_is_refused_while_draining_however_they_came() {
-    for under in SERVERS {
-        for (script, streams_out) in [("MT", false), ("<>T", false), ("MMT", true), ("2T", true)] {
-            let streams = policy(1000, 500);
-            let server = serve(under, &streams, move || frames(script));
-            outcome(call(&server).await.unwrap()).await;
-            let _open = streams.admit().unwrap();
-            streams.drain();
-            let reply = call(&server).await.unwrap();
-            let is_refused = reply.response.headers().contains_key("grpc-status");
-            assert_eq!(is_refused, streams_out, "{script:?} under {under:?}");
         }
     }
 }

@@ -12,7 +12,6 @@ use futures::{StreamExt, stream};
 use http::{Request, StatusCode, Version};
 use stream_shutdown::http::{ShutdownLayer, Verdict};
 use stream_shutdown::{Permit, ShutdownManager};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 use tower_http::cors::CorsLayer;
@@ -30,7 +29,7 @@ async fn a_router_can_be_inside_a_layer() {
     );
     let server =
         Server::start(|listener| stream_shutdown::axum::serve(listener, app, &streams)).await;
-    let mut reply = client::get(server.address, "/events/").await;
+    let mut reply = client::subscribe(server.address, "/events/").await;
     reply.read().await.unwrap();
     streams.shutdown();
     client::assert_complete_until_shutdown(reply.events().await);
@@ -72,36 +71,11 @@ async fn a_request_body_keeps_its_length() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_upgrade_is_left_alone_until_the_cut() {
-    let tunnel = async |request: axum::extract::Request| {
-        tokio::spawn(async {
-            let upgraded = hyper_util::rt::TokioIo::new(hyper::upgrade::on(request).await.unwrap());
-            let (mut from, mut to) = tokio::io::split(upgraded);
-            tokio::io::copy(&mut from, &mut to).await
-        });
-        (StatusCode::SWITCHING_PROTOCOLS, [("upgrade", "echo"), ("connection", "upgrade")])
-    };
-    let streams = policy(0, 5000);
-    let server = Memory::http(Router::new().route("/", get(tunnel)), &streams);
-    let mut client = server.connect(1024);
-    client
-        .write_all(b"GET / HTTP/1.1\r\nconnection: upgrade\r\nupgrade: echo\r\n\r\n")
-        .await
-        .unwrap();
-    read_until(&mut client, "\r\n\r\n").await;
-    streams.shutdown();
-    sleep(ms(4000)).await;
-    client.write_u8(7).await.unwrap();
-    assert_eq!(client.read_u8().await.unwrap(), 7);
-    assert_eq!((read_rest(client).await, server.report().await.connections_cut()), ("".into(), 1));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_layer_inside_the_cors_layer_gives_refusals_its_headers() {
     let streams = policy(0, 5000);
     let app = Router::new()
         .route("/", post(()))
-        .layer(ShutdownLayer::new(&streams))
+        .layer(ShutdownLayer::new(&streams).while_draining(|_| Verdict::Refuse))
         .layer(CorsLayer::permissive());
     let server = Memory::http(app, ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve));
     streams.drain();
@@ -177,9 +151,9 @@ async fn a_long_poll_is_answered_in_time_and_its_client_does_not_spin() {
         polls
     };
     let ((), polls) = tokio::join!(stop, poll);
-    assert!((6..=7).contains(&polls), "{polls}");
+    assert!((3..=4).contains(&polls), "{polls}");
     let report = server.report().await;
-    assert!(report.connections_cut() == 0 && report.elapsed() < ms(3600), "{report}");
+    assert!(report.connections_cut() == 0 && report.elapsed() < ms(3100), "{report}");
 }
 
 #[tokio::test(start_paused = true)]

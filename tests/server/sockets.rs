@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::client::{self, LONG, soon};
-use crate::memory::{head, ms, read_rest, read_until};
+use crate::memory::{AS_EVENT_SOURCE, head, ms, read_rest, read_until};
 use crate::server::*;
 
 fn app() -> Router {
@@ -63,8 +63,11 @@ async fn a_refused_upload_gets_its_503() {
 async fn a_client_that_is_still_sending_gets_its_ending() {
     let streams = manager(Duration::ZERO);
     let server = Server::axum(app(), &streams).await;
-    let mut client =
-        says(server.address, "GET /events HTTP/1.1\r\ncontent-length: 9999999\r\n\r\n").await;
+    let mut client = says(
+        server.address,
+        &format!("GET /events HTTP/1.1\r\n{AS_EVENT_SOURCE}content-length: 9999999\r\n\r\n"),
+    )
+    .await;
     read_until(&mut client, "id: 1").await;
     streams.shutdown();
     for _ in 0..50 {
@@ -94,7 +97,8 @@ async fn on_http_1_0_what_is_not_whole_ends_in_a_reset() {
         ("GET /events", "id: 3", "event: shutdown", false),
         ("GET /", "200 OK", "page", false),
     ] {
-        let mut client = says(server.address, &format!("{request} HTTP/1.0\r\n\r\n")).await;
+        let mut client =
+            says(server.address, &format!("{request} HTTP/1.0\r\n{AS_EVENT_SOURCE}\r\n")).await;
         read_until(&mut client, first).await;
         clients.push((client, last, is_reset));
     }

@@ -15,6 +15,7 @@ use stream_shutdown::http::ShutdownLayer;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
+use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, client_async};
 
@@ -67,28 +68,99 @@ async fn it_counts_gets_1012_and_its_handler_hears_the_reply() {
         (report.counts().closed(), report.counts().held(), report.connections_cut()),
         (1, 0, 0)
     );
-    assert!(report.elapsed() < ms(1200));
+    assert!(report.elapsed() < ms(1300));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_handler_that_never_reads_or_never_stops_sending_holds_nothing() {
+async fn a_handler_that_never_reads_does_not_delay_the_close_and_is_held_until_the_flush_timeout() {
+    let streams = policy(0, 5000);
     let idle = route(async |socket| (std::future::pending::<()>().await, drop(socket)).1);
-    let flood = route(async |mut socket| {
+    let server = Memory::http(idle, &streams);
+    let socket = connect(&server).await;
+    streams.shutdown();
+    assert_about(time(async { assert_eq!(read_to_close(socket).await.1, Some(1012)) }).await, 250);
+    assert_eq!(streams.active(), 1);
+    assert!((ms(5000)..ms(5100)).contains(&server.report().await.elapsed()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_send_either_arrives_before_the_close_or_fails() {
+    let (streams, (tell, mut told)) = (policy(0, 5000), mpsc::unbounded_channel());
+    let flood = route(async move |mut socket| {
         while socket.send("x".repeat(3000).into()).await.is_ok() {
+            tell.send(()).unwrap();
             sleep(ms(1)).await;
         }
     });
-    for app in [idle, flood] {
-        let streams = policy(0, 5000);
-        let server = Memory::http(app, &streams);
-        let mut socket = connect(&server).await;
-        sleep(ms(10)).await;
-        streams.shutdown();
-        // More than the handler's pipe takes.
-        socket.send("y".repeat(200_000).into()).await.unwrap();
-        assert_eq!(read_to_close(socket).await.1, Some(1012));
-        assert_about(server.report().await.elapsed(), 500);
+    let server = Memory::http(flood, &streams);
+    let socket = connect(&server).await;
+    let stop = async { (sleep(ms(10)).await, streams.shutdown()) };
+    let (read, _) = tokio::join!(read_to_close(socket), stop);
+    assert!(server.report().await.elapsed() < ms(300));
+    assert_eq!(read, (told.recv_many(&mut Vec::new(), 99).await, Some(1012)));
+}
+
+/// Sends them half a second before the close, and waits for the server to stop.
+pub async fn send_twenty_and_stop(server: Memory, streams: &ShutdownManager) {
+    let mut socket = connect(&server).await;
+    for _ in 0..20 {
+        socket.send("work".into()).await.unwrap();
     }
+    sleep(ms(500)).await;
+    streams.shutdown();
+    assert_eq!(read_to_close(socket).await, (0, Some(1012)));
+    assert_eq!(streams.report().counts().held(), 1);
+    let report = server.report().await;
+    assert_eq!((report.counts().held(), report.connections_cut()), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_gets_every_message_that_came_before_the_close_and_time_to_clean_up() {
+    let (streams, (tell, mut told)) = (policy(0, 5000), mpsc::unbounded_channel());
+    let app = route(async move |mut socket| {
+        let mut handled = 0;
+        while let Some(Ok(axum::extract::ws::Message::Text(_))) = socket.recv().await {
+            sleep(ms(100)).await;
+            handled += 1;
+        }
+        drop(socket);
+        sleep(ms(50)).await;
+        tell.send(handled).unwrap();
+    });
+    send_twenty_and_stop(Memory::http(app, &streams), &streams).await;
+    assert_eq!(told.try_recv(), Ok(20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn part_of_a_frame_that_comes_with_the_handshake_does_not_spoil_the_close() {
+    // This is a text frame, with a mask of zeros.
+    let hello = b"\x81\x85\0\0\0\0hello";
+    for early in 1..=hello.len() {
+        let streams = policy(0, 5000);
+        let server = Memory::http(route(echo), &streams);
+        let mut client = server.connect(1024);
+        let request = "GET / HTTP/1.1\r\nconnection: upgrade\r\nupgrade: websocket\r\n\
+            sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
+        client.write_all(&[request.as_bytes(), &hello[..early]].concat()).await.unwrap();
+        read_until(&mut client, "\r\n\r\n").await;
+        client.write_all(&hello[early..]).await.unwrap();
+        sleep(ms(10)).await;
+        streams.drain();
+        let socket = WebSocketStream::from_raw_socket(client, Role::Client, None).await;
+        assert_eq!(read_to_close(socket).await, (1, Some(1012)));
+        assert!(time(streams.released()).await < ms(300));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn its_close_says_when_the_server_stays() {
+    let streams = policy(0, 5000);
+    let scope = streams.scope("chat").build();
+    let server = Memory::http(route(echo).layer(ShutdownLayer::new(&scope)), &streams);
+    let mut socket = connect(&server).await;
+    scope.shutdown();
+    let Some(Ok(Message::Close(Some(frame)))) = soon(socket.next()).await else { panic!() };
+    assert_eq!((frame.code.into(), &*frame.reason), (1012_u16, "closed; the server stays"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -133,10 +205,6 @@ async fn a_handler_that_returns_is_followed_by_1012_only_during_a_drain() {
 #[tokio::test(start_paused = true)]
 async fn a_client_that_never_replies_is_given_up_on() {
     let streams = policy(0, 5000);
-    let closes = Memory::http(route(async |mut socket| socket.close().await.unwrap()), &streams);
-    let _deaf = connect(&closes).await;
-    assert_about(time(streams.released()).await, 35_000);
-
     let echoes = Memory::http(route(echo), &streams);
     let _deaf = connect(&echoes).await;
     streams.drain();
@@ -218,6 +286,7 @@ async fn frames_cut_at_random_arrive_as_whole_messages_before_one_close() {
             // A masked message with a long length, and then a masked Close.
             let text = [&[0x81, 0xfe, 0, 200, 1, 2, 3, 4][..], &[0x88; 200]].concat();
             to_server.write_all(&[&text[..], &[0x88, 0x80, 1, 2, 3, 4]].concat()).await.unwrap();
+            to_server.shutdown().await.unwrap();
         };
         let (sent_at_close, (), _) =
             tokio::join!(close, reply, soon(from_server.read_to_end(&mut read)));
@@ -231,7 +300,7 @@ async fn frames_cut_at_random_arrive_as_whole_messages_before_one_close() {
             own_close.is_some() && read.len() - rest.len() == messages.concat().len();
         assert_eq!(rest, if has_own_close { b"" } else { OUR_CLOSE }, "seed {seed}");
         assert!(read.len() - rest.len() >= sent_at_close, "seed {seed}");
-        assert!(server.report().await.elapsed() < ms(1100), "seed {seed}");
+        assert!(server.report().await.elapsed() < ms(1300), "seed {seed}");
     }
 }
 

@@ -2,6 +2,7 @@
 
 use axum::Router;
 use axum::extract::WebSocketUpgrade;
+use axum::extract::ws::Message as Incoming;
 use axum::routing::any;
 use futures::{SinkExt, StreamExt};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -9,13 +10,13 @@ use stream_shutdown::ShutdownManager;
 use stream_shutdown::axum::{WebSocket, websocket};
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::Role;
+use tokio_tungstenite::tungstenite::{self, Message};
 
 use crate::client::{LONG, soon};
 use crate::memory::*;
 use crate::server::{Server, manager};
-use crate::websocket::{connect, read_to_close};
+use crate::websocket::connect;
 
 fn wrapped<F: Future<Output = ()> + Send + 'static>(
     streams: &ShutdownManager,
@@ -45,10 +46,7 @@ async fn it_doubles_neither_the_count_nor_the_close() {
     assert_eq!(server.report().await.counts().closed(), 1);
 }
 
-#[tokio::test(start_paused = true)]
-async fn over_http2_it_gets_1012() {
-    let streams = policy(0, 5000);
-    let server = Memory::http(wrapped(&streams, listen), &streams);
+async fn over_http2(server: &Memory) -> WebSocketStream<TokioIo<hyper::upgrade::Upgraded>> {
     let handshake = hyper::client::conn::http2::handshake(
         TokioExecutor::new(),
         TokioIo::new(server.connect(1024)),
@@ -60,7 +58,14 @@ async fn over_http2_it_gets_1012() {
     let request = request.extension(hyper::ext::Protocol::from_static("websocket"));
     let response = sender.send_request(request.body(String::new()).unwrap()).await.unwrap();
     let upgraded = TokioIo::new(hyper::upgrade::on(response).await.unwrap());
-    let mut socket = WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await;
+    WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn over_http2_it_gets_1012() {
+    let streams = policy(0, 5000);
+    let server = Memory::http(wrapped(&streams, listen), &streams);
+    let mut socket = over_http2(&server).await;
     streams.shutdown();
     assert!(
         matches!(soon(socket.next()).await, Some(Ok(Message::Close(Some(frame)))) if u16::from(frame.code) == 1012)
@@ -123,14 +128,42 @@ async fn a_send_returns_when_its_message_is_written() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reconnect_loop_that_is_refused_makes_two_connections_a_second() {
+async fn a_refused_socket_gets_503_so_that_its_client_backs_off() {
     let streams = policy(0, 5000);
-    let server = Memory::http(wrapped(&streams, listen), &streams);
-    streams.drain();
-    let six_tries = async {
-        for _ in 0..6 {
-            assert_eq!(read_to_close(connect(&server).await).await, (0, Some(1012)));
+    let scope = streams.scope("chat").build();
+    let server = Memory::http(wrapped(&scope, listen), &streams);
+    scope.drain();
+    let refused = tokio_tungstenite::client_async("ws://localhost/", server.connect(1024)).await;
+    let Err(tungstenite::Error::Http(response)) = refused else { panic!("it was upgraded") };
+    assert_eq!((response.status().as_u16(), streams.report().counts().refused()), (503, 0));
+    assert_eq!(response.headers()["shutdown-server-stays"], "true");
+}
+
+#[tokio::test(start_paused = true)]
+async fn its_handler_gets_every_message_that_came_before_the_close() {
+    let (streams, (tell, mut told)) = (policy(0, 5000), tokio::sync::mpsc::unbounded_channel());
+    let app = wrapped(&streams, async move |mut socket| {
+        while let Some(Ok(Incoming::Text(_))) = socket.recv().await {
+            sleep(ms(100)).await;
+            tell.send(()).unwrap();
         }
-    };
-    assert_about(time(six_tries).await, 3000);
+    });
+    crate::websocket::send_twenty_and_stop(Memory::http(app, &streams), &streams).await;
+    assert_eq!(told.recv_many(&mut Vec::new(), 99).await, 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn over_http2_it_is_not_cut_before_the_grace_period_is_over() {
+    let streams = policy(10_000, 5000);
+    let app = wrapped(&streams, async |mut socket| {
+        for _ in 0..8 {
+            sleep(ms(1000)).await;
+            socket.send("busy".into()).await.unwrap();
+        }
+    });
+    let server = Memory::http(app, &streams);
+    let socket = over_http2(&server).await;
+    streams.shutdown();
+    let texts = socket.take_while(|it| std::future::ready(it.as_ref().unwrap().is_text()));
+    assert_eq!(soon(texts.count()).await, 8);
 }

@@ -16,7 +16,7 @@ const _: [fn(); 10] = [
     shareable::<ShutdownLayer>,
     shareable::<ShutdownService<axum::Router>>,
     shareable::<ShutdownBody<String>>,
-    shareable::<ResponseFuture<Ready<()>>>,
+    shareable::<ResponseFuture<Ready<()>, String>>,
     shareable::<Connections>,
     shareable::<Connection<TcpStream>>,
     shareable::<Incoming<TcpListener>>,

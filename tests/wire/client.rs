@@ -17,6 +17,9 @@ use crate::events::{self, Event};
 
 pub const VERSIONS: [Version; 2] = [Version::HTTP_11, Version::HTTP_2];
 
+pub const EVENT_SOURCE: [(&str, &str); 2] =
+    [("accept", "text/event-stream"), ("cache-control", "no-cache")];
+
 /// What a deadline is allowed on a busy machine.
 pub const NOISE: Duration = Duration::from_secs(2);
 
@@ -98,6 +101,11 @@ impl Client {
     pub async fn get(&mut self, path: &str) -> Reply {
         self.try_send("GET", path, &[], "").await.unwrap()
     }
+
+    /// Asks as a browser's EventSource does.
+    pub async fn subscribe(&mut self, path: &str) -> Reply {
+        self.try_send("GET", path, &EVENT_SOURCE, "").await.unwrap()
+    }
 }
 
 pub async fn send(
@@ -113,6 +121,10 @@ pub async fn send(
 
 pub async fn get(address: SocketAddr, path: &str) -> Reply {
     send(address, "GET", path, &[], "").await
+}
+
+pub async fn subscribe(address: SocketAddr, path: &str) -> Reply {
+    send(address, "GET", path, &EVENT_SOURCE, "").await
 }
 
 pub struct Reply {

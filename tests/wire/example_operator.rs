@@ -70,7 +70,7 @@ async fn a_bad_body_names_its_cause_and_changes_nothing() {
     assert_eq!(status(&server).await["stage"], "running");
     admin(&server, "POST", "drain", "\r\n").await;
     assert_eq!(
-        get(server.address, "/events").await.events().await[0].json()["hand_over"],
+        subscribe(server.address, "/events").await.events().await[0].json()["hand_over"],
         json!(null)
     );
 }
@@ -78,7 +78,7 @@ async fn a_bad_body_names_its_cause_and_changes_nothing() {
 #[tokio::test]
 async fn a_drain_hands_over_and_a_resume_reopens() {
     let mut server = start("").await;
-    let subscription = get(server.address, "/events").await;
+    let subscription = subscribe(server.address, "/events").await;
     let export = get(server.address, "/export").await;
     let order = r#"{"grace": 600, "hand_over": "https://b.example"}"#;
     let (_, answer) = admin(&server, "POST", "drain", order).await;
@@ -108,7 +108,7 @@ async fn a_drain_hands_over_and_a_resume_reopens() {
 
     assert_eq!(admin(&server, "POST", "resume", "").await.0, 200);
     assert_eq!(get(server.address, "/readyz").await.status(), 200);
-    let subscription = get(server.address, "/events").await;
+    let subscription = subscribe(server.address, "/events").await;
     server.signal("TERM").await;
     assert_eq!(subscription.events().await.pop().unwrap().json()["reason"], "closed");
     let exit = server.exit().await;

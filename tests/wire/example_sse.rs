@@ -18,7 +18,8 @@ async fn sigterm_gives_every_event_then_shutdown_then_a_clean_end() {
         for (version, every_ms) in VERSIONS.into_iter().flat_map(|v| [(v, 0), (v, 10), (v, 99_999)])
         {
             let mut client = Client::connect(server.address, version).await;
-            let mut reply = client.get(&format!("/events?every_ms={every_ms}&bytes=2000")).await;
+            let mut reply =
+                client.subscribe(&format!("/events?every_ms={every_ms}&bytes=2000")).await;
             reply.read().await.unwrap();
             readers.push(tokio::spawn(reply.events()));
         }
@@ -38,7 +39,7 @@ async fn sigterm_gives_every_event_then_shutdown_then_a_clean_end() {
 #[tokio::test]
 async fn a_stream_that_finishes_in_the_grace_period_ends_normally_and_ends_the_wait() {
     let mut server = Process::start("sse", "--grace 600").await;
-    let reply = get(server.address, "/events?count=5&every_ms=100").await;
+    let reply = subscribe(server.address, "/events?count=5&every_ms=100").await;
     server.signal("INT").await;
     let mut events = reply.events().await;
     events.retain(|event| event.name != "draining");
@@ -51,7 +52,7 @@ async fn a_stream_that_finishes_in_the_grace_period_ends_normally_and_ends_the_w
 async fn a_second_signal_forces() {
     let mut server = Process::start("sse", "--grace 600 --flush 600").await;
     let _mute = hostages::mute(server.address).await;
-    let reader = tokio::spawn(get(server.address, "/events").await.events());
+    let reader = tokio::spawn(subscribe(server.address, "/events").await.events());
     server.signal("TERM").await;
     eventually(async || get(server.address, "/readyz").await.status() == 503).await;
     server.signal("INT").await;
@@ -92,7 +93,10 @@ async fn during_the_readiness_delay_it_is_unready_but_healthy_and_admits() {
 
     assert_eq!(get(server.address, "/readyz").await.text().await.1, "failing: unready\n");
     assert_eq!(get(server.address, "/healthz").await.text().await, (200, "ok\n".into()));
-    assert_eq!(get(server.address, "/events?count=1").await.events().await[0].data, "event 1");
+    assert_eq!(
+        subscribe(server.address, "/events?count=1").await.events().await[0].data,
+        "event 1"
+    );
 }
 
 #[tokio::test]
@@ -109,7 +113,7 @@ async fn it_exits_on_time_whatever_its_clients_do() {
     );
     let mut keep_alive = Client::connect(address, Version::HTTP_11).await;
     keep_alive.get("/").await.text().await;
-    let mut polite = get(address, "/events?every_ms=5").await;
+    let mut polite = subscribe(address, "/events?every_ms=5").await;
     polite.read().await.unwrap();
     let polite = tokio::spawn(polite.events());
     let (socket, _) = tokio_tungstenite::connect_async(format!("ws://{address}/ws")).await.unwrap();

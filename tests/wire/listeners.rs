@@ -130,9 +130,9 @@ async fn axum_serves_unix_sockets_and_tls() {
     let mut replies = [
         Client::over(UnixStream::connect(&path).await.unwrap(), Version::HTTP_11)
             .await
-            .get("/")
+            .subscribe("/")
             .await,
-        Client::over(secured.await, Version::HTTP_2).await.get("/").await,
+        Client::over(secured.await, Version::HTTP_2).await.subscribe("/").await,
     ];
     for reply in &mut replies {
         reply.read().await.unwrap();

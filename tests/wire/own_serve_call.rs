@@ -39,7 +39,7 @@ async fn axum() {
     let server =
         tokio::spawn(server.with_graceful_shutdown(streams.closed().map(drop)).into_future());
     let _mute = hostages::mute(address).await;
-    let mut reply = client::get(address, "/").await;
+    let mut reply = client::subscribe(address, "/").await;
     reply.read().await.unwrap();
 
     streams.shutdown();
@@ -75,7 +75,7 @@ async fn plain_hyper() {
         let io = TokioIo::new(accepting.wrap(listener.accept().await.unwrap().0));
         http1::Builder::new().serve_connection(io, service).await
     });
-    let mut reply = client::get(address, "/").await;
+    let mut reply = client::subscribe(address, "/").await;
     reply.read().await.unwrap();
 
     streams.shutdown();

@@ -66,7 +66,7 @@ async fn a_unary_call_in_flight_gets_its_reply_after_the_close() {
 }
 
 #[tokio::test]
-async fn a_drain_sends_goaway_refuses_with_trailers_only_and_can_be_resumed() {
+async fn a_drain_sends_goaway_serves_newcomers_and_can_be_resumed() {
     let streams = manager(LONG);
     let server = Server::tonic(&streams).await;
     let client = Ticker::connect(server.address).await;
@@ -84,17 +84,10 @@ async fn a_drain_sends_goaway_refuses_with_trailers_only_and_can_be_resumed() {
     streams.drain();
     assert_eq!(watch.next().await, Ok(NotServing));
     soon(idle.connection).await.unwrap();
-    let mut only_refused = Client::connect(server.address, Version::HTTP_2).await;
-    let mut refusal = call(&mut only_refused, "Ticks").await;
-    assert_eq!(refusal.response.headers()["grpc-status"], "14");
-    assert!(
-        http_body::Body::is_end_stream(refusal.response.body()) && !refusal.read().await.unwrap()
-    );
-    soon(only_refused.connection).await.unwrap();
     let newcomer = Ticker::connect(server.address).await;
     assert_eq!(newcomer.echo("served", 0).await.unwrap(), "served");
     assert_eq!(newcomer.check("ticker.Ticker").await, NotServing);
-    assert_unavailable(&newcomer.ticks(10, None).await.unwrap_err(), "refused");
+    assert!(matches!(read_ticks(newcomer.ticks(10, Some(3)).await.unwrap()).await, (3, None)));
 
     streams.resume().unwrap();
     assert_eq!(watch.next().await, Ok(Serving));
@@ -136,7 +129,7 @@ async fn two_servers_share_one_manager() {
         Server::axum(Router::new().route("/", get(async || Sse::new(three_events()))), &streams)
             .await;
     let grpc = Server::tonic(&streams).await;
-    let mut events = client::get(web.address, "/").await;
+    let mut events = client::subscribe(web.address, "/").await;
     events.read().await.unwrap();
     let ticks = Ticker::connect(grpc.address).await.ticks(10, None).await.unwrap();
 

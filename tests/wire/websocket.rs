@@ -123,7 +123,7 @@ async fn a_permit_admits_a_socket_and_an_event_stream_while_draining() {
 }
 
 #[tokio::test]
-async fn a_handler_that_returns_during_the_drain_finishes_with_1012_and_newcomers_are_refused() {
+async fn a_handler_that_returns_during_the_drain_finishes_with_1012_and_newcomers_are_served() {
     let streams = manager(LONG);
     let (notice, keeps_it_draining) = (streams.clone(), streams.admit().unwrap());
     let server = serve(&streams, async move |mut socket| {
@@ -134,11 +134,11 @@ async fn a_handler_that_returns_during_the_drain_finishes_with_1012_and_newcomer
     let socket = connect(&server).await;
     streams.shutdown();
     assert_eq!(read_to_end(socket).await, (vec!["goodbye".into()], restart("closed")));
-    assert_eq!(read_to_end(connect(&server).await).await, (vec![], restart("refused")));
+    assert_eq!(read_to_end(connect(&server).await).await.0, ["goodbye"]);
 
     drop(keeps_it_draining);
     let counts = server.report().await.counts();
-    assert_eq!((counts.closed(), counts.dropped(), counts.refused()), (0, 0, 1));
+    assert_eq!((counts.closed(), counts.dropped(), counts.refused()), (0, 0, 0));
 }
 
 #[tokio::test]

@@ -1,26 +1,17 @@
 //! Bodies whose records are unknown to us, so that every chunk counts as one.
 
 use bytes::Bytes;
-use http::HeaderMap;
 
-use super::{BodyEnding, End, Format, RequestInfo, Scanner};
-use crate::ShutdownInProgress;
+use super::client::Client;
+use super::ending::{BodyEnding, End};
+use super::scanner::Scanner;
+use crate::scope::ShutdownInProgress;
 
 /// Whatever no other format names.
 pub(super) struct Chunks;
 
-impl Format for Chunks {
-    fn is_named(&self, _: &[u8]) -> bool {
-        true
-    }
-
-    fn scanner(&self, _: &HeaderMap) -> Box<dyn Scanner> {
-        Box::new(Self)
-    }
-}
-
 impl Scanner for Chunks {
-    fn scan(&mut self, chunk: &mut Bytes, _: &RequestInfo) -> Option<usize> {
+    fn scan(&mut self, chunk: &mut Bytes) -> Option<usize> {
         Some(chunk.len())
     }
 
@@ -28,7 +19,7 @@ impl Scanner for Chunks {
         true
     }
 
-    fn end(&self, error: &ShutdownInProgress, chosen: Option<&BodyEnding>, _: &RequestInfo) -> End {
+    fn end(&self, error: &ShutdownInProgress, _: &Client, chosen: Option<&BodyEnding>) -> End {
         End::custom_or_broken(chosen, error)
     }
 }
@@ -37,7 +28,7 @@ impl Scanner for Chunks {
 pub(super) struct Compressed;
 
 impl Scanner for Compressed {
-    fn scan(&mut self, chunk: &mut Bytes, _: &RequestInfo) -> Option<usize> {
+    fn scan(&mut self, chunk: &mut Bytes) -> Option<usize> {
         Some(chunk.len())
     }
 
@@ -45,7 +36,7 @@ impl Scanner for Compressed {
         true
     }
 
-    fn end(&self, _: &ShutdownInProgress, _: Option<&BodyEnding>, _: &RequestInfo) -> End {
+    fn end(&self, _: &ShutdownInProgress, _: &Client, _: Option<&BodyEnding>) -> End {
         End::broken("")
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::HeaderMap;
 
-use crate::ShutdownInProgress;
+use crate::scope::ShutdownInProgress;
 
 /// How a streamed body ends when it is closed. Give it to
 /// [`ShutdownLayer::ending`](crate::http::ShutdownLayer::ending).
 ///
-/// gRPC calls and WebSockets always end in their own protocols, and a compressed body is always
+/// gRPC, Connect and WebSockets always end in their own protocols, and a compressed body is always
 /// broken.
 ///
 /// ```
@@ -32,8 +32,8 @@ enum Choice {
 }
 
 impl BodyEnding {
-    /// The `shutdown` event, and then a clean end. It is the default for an event stream that
-    /// answers a GET. A body that is not an event stream is broken instead.
+    /// The `shutdown` event, and then a clean end. It is the default for a browser's
+    /// `EventSource`. A body that is not an event stream is broken instead.
     #[must_use]
     pub fn event() -> Self {
         Self(Choice::Event)
@@ -58,10 +58,6 @@ impl BodyEnding {
 
     pub(super) fn is_event(&self) -> bool {
         matches!(self.0, Choice::Event)
-    }
-
-    pub(super) fn is_broken(&self) -> bool {
-        matches!(self.0, Choice::Broken)
     }
 }
 

@@ -1,16 +1,15 @@
-//! Reading headers as they are really sent.
+//! Reading headers as they are really sent: in any letter case, with parameters, and as lists.
 
-use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName};
 
 /// The content type without its parameters.
-#[inline]
-pub(super) fn media_type(headers: &HeaderMap) -> Option<&[u8]> {
-    headers.get(CONTENT_TYPE).map(without_parameters)
+pub(crate) fn media_type(headers: &HeaderMap) -> Option<&[u8]> {
+    headers.get(CONTENT_TYPE).map(|content_type| up_to(b';', content_type.as_bytes()))
 }
 
-pub(crate) fn without_parameters(content_type: &HeaderValue) -> &[u8] {
-    up_to(b';', content_type.as_bytes())
+pub(super) fn is_event_stream(media_type: &[u8]) -> bool {
+    media_type.eq_ignore_ascii_case(b"text/event-stream")
 }
 
 /// The media ranges in `Accept`, less those that a weight of zero rules out.
@@ -19,17 +18,23 @@ pub(super) fn accepted(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
         [b'q' | b'Q', b'=', weight @ ..] => weight.iter().all(|digit| b"0.".contains(digit)),
         _ => false,
     };
-    let lists = headers.get_all(ACCEPT).into_iter();
-    lists
-        .flat_map(|list| list.as_bytes().split(|&byte| byte == b','))
+    list(headers, ACCEPT)
         .filter(move |range| !range.split(|&byte| byte == b';').any(is_zero_weight))
         .map(|range| up_to(b';', range))
-        .filter(|range| !range.is_empty())
+}
+
+pub(super) fn says_no_cache(headers: &HeaderMap) -> bool {
+    list(headers, CACHE_CONTROL).any(|directive| directive.eq_ignore_ascii_case(b"no-cache"))
 }
 
 pub(super) fn is_compressed(headers: &HeaderMap) -> bool {
-    let mut codings = headers.get_all(CONTENT_ENCODING).into_iter();
-    codings.any(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"))
+    list(headers, CONTENT_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"identity"))
+}
+
+fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let values = headers.get_all(name).into_iter();
+    let items = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
 pub(super) fn up_to(separator: u8, text: &[u8]) -> &[u8] {

@@ -1,10 +1,11 @@
 //! NDJSON and JSON Lines: a record is a line.
 
 use bytes::Bytes;
-use http::HeaderMap;
 
-use super::{BodyEnding, End, Format, RequestInfo, Scanner};
-use crate::ShutdownInProgress;
+use super::client::Client;
+use super::ending::{BodyEnding, End};
+use super::scanner::Scanner;
+use crate::scope::ShutdownInProgress;
 
 /// The format has no one registered name, so these are the names in use.
 const NAMES: [&str; 8] = [
@@ -18,24 +19,17 @@ const NAMES: [&str; 8] = [
     "application/json-seq",
 ];
 
-pub(super) struct Lines;
-
-impl Format for Lines {
-    fn is_named(&self, media_type: &[u8]) -> bool {
-        NAMES.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(media_type))
-    }
-
-    fn scanner(&self, _: &HeaderMap) -> Box<dyn Scanner> {
-        Box::new(LineScanner { is_in_line: false })
-    }
+pub(super) fn is_named(media_type: &[u8]) -> bool {
+    NAMES.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(media_type))
 }
 
-struct LineScanner {
+#[derive(Default)]
+pub(super) struct Lines {
     is_in_line: bool,
 }
 
-impl Scanner for LineScanner {
-    fn scan(&mut self, chunk: &mut Bytes, _: &RequestInfo) -> Option<usize> {
+impl Scanner for Lines {
+    fn scan(&mut self, chunk: &mut Bytes) -> Option<usize> {
         self.is_in_line = chunk.last().map_or(self.is_in_line, |&last| last != b'\n');
         memchr::memrchr(b'\n', chunk).map(|newline| newline + 1)
     }
@@ -44,7 +38,7 @@ impl Scanner for LineScanner {
         !self.is_in_line
     }
 
-    fn end(&self, error: &ShutdownInProgress, chosen: Option<&BodyEnding>, _: &RequestInfo) -> End {
+    fn end(&self, error: &ShutdownInProgress, _: &Client, chosen: Option<&BodyEnding>) -> End {
         End::custom_or_broken(chosen, error)
     }
 }

@@ -8,40 +8,18 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
-use super::chunks::Chunks;
-use super::{BodyEnding, End, Format, RequestInfo, Scanner};
-use crate::ShutdownInProgress;
+use super::client::Client;
+use super::ending::{BodyEnding, End};
+use super::headers;
+use super::scanner::Scanner;
+use crate::scope::ShutdownInProgress;
 
 const CRLF: &[u8] = b"\r\n";
 
 /// More of a header line than this is not needed to tell a content type.
 const LONGEST_LINE: usize = 128;
 
-pub(super) struct Multipart;
-
-impl Format for Multipart {
-    fn is_named(&self, media_type: &[u8]) -> bool {
-        super::headers::up_to(b'/', media_type).eq_ignore_ascii_case(b"multipart")
-    }
-
-    fn scanner(&self, response: &HeaderMap) -> Box<dyn Scanner> {
-        let Some(delimiter) = delimiter(response) else { return Box::new(Chunks) };
-        Box::new(PartScanner {
-            delimiter,
-            // The first delimiter may come without a line end before it.
-            matched: CRLF.len(),
-            place: Place::Preamble,
-            owed: None,
-        })
-    }
-}
-
-fn delimiter(response: &HeaderMap) -> Option<Vec<u8>> {
-    let media_type: mime::Mime = response.get(CONTENT_TYPE)?.to_str().ok()?.trim().parse().ok()?;
-    Some(format!("\r\n--{}", media_type.get_param(mime::BOUNDARY)?).into_bytes())
-}
-
-struct PartScanner {
+pub(super) struct Multipart {
     delimiter: Vec<u8>,
     /// How much of the delimiter the bytes so far end with.
     matched: usize,
@@ -66,7 +44,23 @@ enum Place {
     Content,
 }
 
-impl PartScanner {
+impl Multipart {
+    /// `None` unless the response is multipart and names its boundary.
+    pub(super) fn new(response: &HeaderMap) -> Option<Self> {
+        let media_type: mime::Mime =
+            response.get(CONTENT_TYPE)?.to_str().ok()?.trim().parse().ok()?;
+        let boundary = media_type
+            .get_param(mime::BOUNDARY)
+            .filter(|_| media_type.type_() == mime::MULTIPART)?;
+        Some(Self {
+            delimiter: format!("\r\n--{boundary}").into_bytes(),
+            // The first delimiter may come without a line end before it.
+            matched: CRLF.len(),
+            place: Place::Preamble,
+            owed: None,
+        })
+    }
+
     fn read(&mut self, byte: u8) {
         // A delimiter has a CR only at its start, so a failed match can restart nowhere else.
         self.matched = match self.delimiter[self.matched] == byte {
@@ -91,7 +85,7 @@ impl PartScanner {
             }
             Place::Headers { line, is_first_line, is_json } => {
                 *is_json |= line.starts_with(b"content-type:")
-                    && super::headers::up_to(b';', line).ends_with(b"json");
+                    && headers::up_to(b';', line).ends_with(b"json");
                 *is_first_line = false;
                 line.clear();
             }
@@ -123,8 +117,8 @@ impl PartScanner {
     }
 }
 
-impl Scanner for PartScanner {
-    fn scan(&mut self, chunk: &mut Bytes, _: &RequestInfo) -> Option<usize> {
+impl Scanner for Multipart {
+    fn scan(&mut self, chunk: &mut Bytes) -> Option<usize> {
         let (mut at, mut boundary) = (0, None);
         while at < chunk.len() {
             if let (Place::Content, 0) = (&self.place, self.matched) {
@@ -144,7 +138,7 @@ impl Scanner for PartScanner {
         self.owed_here().is_some()
     }
 
-    fn end(&self, error: &ShutdownInProgress, chosen: Option<&BodyEnding>, _: &RequestInfo) -> End {
+    fn end(&self, error: &ShutdownInProgress, _: &Client, chosen: Option<&BodyEnding>) -> End {
         let line = [&self.delimiter, CRLF].concat();
         // With nothing sent yet, all but the leading line end is owed.
         let owed = self.owed.unwrap_or(self.delimiter.len());

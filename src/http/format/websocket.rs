@@ -1,37 +1,46 @@
 //! WebSocket frames (RFC 6455): a record is a message, and the ending is Close 1012.
 //!
-//! It is not in the list of formats, because its bytes pass through the connection and not a body.
+//! It has no [`Scanner`](super::Scanner), because its bytes pass through the connection and not a body.
 #![cfg_attr(not(feature = "hyper"), allow(dead_code))]
 
 use http::StatusCode;
 use http::header::UPGRADE;
 use http::response::Parts;
 
-use crate::ShutdownInProgress;
+use crate::scope::ShutdownInProgress;
 
 const FINAL_FRAGMENT: u8 = 0x80;
 const MASKED: u8 = 0x80;
 const CLOSE: u8 = 8;
-const SERVICE_RESTART: u16 = 1012;
+pub(crate) const SERVICE_RESTART: u16 = 1012;
 
 /// Two bytes, the longest length, and a mask.
 const LONGEST_HEADER: usize = 2 + 8 + 4;
 
-#[inline]
 pub(crate) fn is_upgrade(response: &Parts) -> bool {
     let protocol = || response.headers.get(UPGRADE).map(|name| name.as_bytes().trim_ascii());
     response.status == StatusCode::SWITCHING_PROTOCOLS
         && protocol().is_some_and(|name| name.eq_ignore_ascii_case(b"websocket"))
 }
 
+/// The text that goes with the close code. A Close frame has no room for more of the error.
+pub(crate) fn close_reason(error: &ShutdownInProgress) -> String {
+    format!("{}{}", error.reason(), if error.server_stays() { "; the server stays" } else { "" })
+}
+
+/// Whether a frame that begins with this byte is a Close, a ping or a pong.
+pub(crate) fn is_control_frame(first_byte: u8) -> bool {
+    first_byte & CLOSE != 0
+}
+
 /// Control frames are never compressed, so this suits any extension.
 pub(crate) fn close_frame(error: &ShutdownInProgress) -> Vec<u8> {
-    let payload = [&SERVICE_RESTART.to_be_bytes(), error.reason().as_str().as_bytes()].concat();
+    let payload = [&SERVICE_RESTART.to_be_bytes(), close_reason(error).as_bytes()].concat();
     [&[FINAL_FRAGMENT | CLOSE, payload.len() as u8][..], &payload].concat()
 }
 
-/// Follows the frames that go one way.
-#[derive(Default)]
+/// Follows the frames that the server sends.
+#[derive(Clone, Default)]
 pub(crate) struct FrameScanner {
     header: [u8; LONGEST_HEADER],
     /// Zero between frames.
@@ -53,7 +62,6 @@ impl FrameScanner {
     }
 
     /// Returns the last offset in `bytes` that is between messages.
-    #[inline]
     pub(crate) fn scan(&mut self, bytes: &[u8]) -> Option<usize> {
         let (mut at, mut boundary) = (0, None);
         while at < bytes.len() && !self.has_closed {
@@ -87,7 +95,6 @@ impl FrameScanner {
 }
 
 /// `None` until the header is whole.
-#[inline]
 fn payload_length(header: &[u8]) -> Option<u64> {
     let ([_, second], rest) = header.split_first_chunk()?;
     let mask = if second & MASKED == 0 { 0 } else { 4 };

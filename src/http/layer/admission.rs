@@ -1,84 +1,93 @@
-//! What a request may have when it arrives while admission is closed.
+//! Gives a request its record, and decides whether its handler runs.
 
-use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Weak;
 
+use http::Request;
 use http::request::Parts;
 
-use super::ShutdownLayer;
-use crate::Stage;
-use crate::http::format::{self, Intent, RequestInfo};
-use crate::sync::Mutex;
+use super::record::{Record, Transport};
+use super::response::Exchange;
+use super::settings::{ShutdownLayer, Verdict};
+use crate::http::format::{self, Client};
+use crate::registry::{Kind, Reason};
+use crate::schedule::plan::Stage;
+use crate::scope::{Admission, Ticket};
+use crate::stream::{Marker, Permit};
 
-/// Health and readiness, under any prefix.
-pub(crate) const PROBES: [&str; 2] = ["/healthz", "/readyz"];
+/// Also returns whether the handler should run.
+pub(super) fn admit<B>(
+    layer: &ShutdownLayer,
+    request: &mut Request<B>,
+    transport: Option<Weak<dyn Transport>>,
+) -> (Exchange, bool) {
+    let (scope, site) = (layer.scope(), layer.0.site);
+    // A request is admitted until closing begins. After that it is still served, with a ticket that
+    // is closed already, since only its response can tell whether it is a stream.
+    let ticket = || {
+        Ticket::admit(scope, Admission::StartedBy(scope), Kind::Permit, site)
+            .unwrap_or_else(|| Ticket::refused(scope, site))
+    };
 
-/// A service may stream on any path that a client makes up.
-const MOST_METHODS: usize = 1024;
-const LONGEST_METHOD: usize = 512;
+    let outer = request.extensions().get::<Permit>().and_then(|it| Record::handling(it.work()));
+    let is_outermost = outer.is_none();
+    let record = outer.unwrap_or_else(|| {
+        let can_reset = transport.as_ref().and_then(Weak::upgrade).is_some_and(|it| it.can_reset());
+        let record = Record::new(ticket(), site, Client::of(request, can_reset), transport);
+        let (marker, permit) = Marker::with_permit(&record.work);
+        request.extensions_mut().insert(marker);
+        request.extensions_mut().insert(permit);
+        record
+    });
+    if !is_outermost && record.work.scope() != *scope {
+        record.work.move_to(ticket());
+    }
+    if let Some(ending) = layer.0.ending.clone() {
+        let outer_choice = record.state.lock().ending.replace(ending);
+        drop(outer_choice);
+    }
 
-/// What a [predicate](ShutdownLayer::while_draining) says of a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// As without a predicate: refuse what can only be a stream, and serve the rest. While a
-    /// lifecycle is starting, refuse everything but `/healthz`, `/readyz` and gRPC health.
-    Usual,
-    /// Serve it, and admit its stream until the grace period ends.
-    Serve,
-    /// Refuse it: a stream in its own protocol, and anything else with 503 and `Retry-After`.
-    ///
-    /// This is no access control: a GET that accepts an event stream still runs its handler, for the
-    /// response's headers.
-    Refuse,
+    let stage = scope.stage();
+    let is_refused = !stage.is_open() && is_refused(layer, request, &record.client, stage);
+    if is_refused {
+        record.state.lock().is_refused = true;
+        record.work.close(scope.error(Reason::Refused));
+    }
+    // A browser can read the refusal of its events only if it has the handler's CORS headers.
+    let runs_handler = !is_refused || record.client.asks_for_events;
+    let path = (!stage.is_open()).then(|| request.uri().path().into());
+    let exchange =
+        Exchange { layer: layer.clone(), record, is_outermost, version: request.version(), path };
+    (exchange, runs_handler)
 }
 
-/// How much of its handler's response a request may have.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Allowed {
-    Everything,
-    /// Everything, but a stream that can be refused by its ending alone is.
-    AllButSafeStreams,
-    /// The head of a stream that can be refused by its ending alone. Anything else is refused.
-    HeadOnly,
-    /// The handler does not run.
-    Nothing,
-}
-
-impl ShutdownLayer {
-    #[cold]
-    pub(super) fn allowed(&self, request: &Parts, info: &RequestInfo) -> Allowed {
-        let verdict = self.0.predicate.as_ref().map_or(Verdict::Usual, |decide| decide(request));
-        let (intent, path) = (format::intent(request), request.uri.path());
-        let is_call = info.call.is_some();
-        let is_probe = intent == Some(Intent::Probe)
-            || (!is_call && PROBES.iter().any(|probe| path.ends_with(probe)));
-        let is_too_early = !is_probe && self.scope().stage() == Stage::Starting;
-        match if verdict == Verdict::Usual && is_too_early { Verdict::Refuse } else { verdict } {
-            Verdict::Serve => Allowed::Everything,
-            Verdict::Refuse if intent == Some(Intent::SafeStream) => Allowed::HeadOnly,
-            Verdict::Refuse => Allowed::Nothing,
-            Verdict::Usual if intent == Some(Intent::Stream) => Allowed::Nothing,
-            Verdict::Usual if is_call && self.0.streaming_methods.contains(path) => {
-                Allowed::Nothing
-            }
-            Verdict::Usual => Allowed::AllButSafeStreams,
+fn is_refused<B>(
+    layer: &ShutdownLayer,
+    request: &mut Request<B>,
+    client: &Client,
+    stage: Stage,
+) -> bool {
+    // A browser treats a refused preflight as a ban, and an EventSource then gives up for good.
+    if format::is_preflight(request) {
+        return false;
+    }
+    match layer.0.predicate.as_ref().map_or(Verdict::Usual, |it| with_head(request, &**it)) {
+        Verdict::Usual => {
+            stage == Stage::Starting && !format::is_probe(request.uri().path(), client)
         }
+        Verdict::Serve => false,
+        Verdict::Refuse => true,
     }
 }
 
-/// The paths of the calls that have been seen to stream. A request does not say whether it will.
-#[derive(Default)]
-pub(super) struct StreamingMethods(Mutex<BTreeSet<Box<str>>>);
-
-impl StreamingMethods {
-    pub(super) fn insert(&self, path: &str) {
-        let mut paths = self.0.lock();
-        if paths.len() < MOST_METHODS && path.len() <= LONGEST_METHOD && !paths.contains(path) {
-            paths.insert(path.into());
-        }
-    }
-
-    fn contains(&self, path: &str) -> bool {
-        self.0.lock().contains(path)
-    }
+/// A request does not lend out its head, so this moves the head's contents out and back.
+fn with_head<B, T>(request: &mut Request<B>, read: impl FnOnce(&Parts) -> T) -> T {
+    let (mut head, ()) = Request::default().into_parts();
+    (head.method, head.uri) = (request.method().clone(), request.uri().clone());
+    head.version = request.version();
+    head.headers = mem::take(request.headers_mut());
+    head.extensions = mem::take(request.extensions_mut());
+    let output = read(&head);
+    (*request.headers_mut(), *request.extensions_mut()) = (head.headers, head.extensions);
+    output
 }

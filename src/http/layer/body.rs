@@ -1,119 +1,160 @@
-//! The response body.
+//! The body of every response that has passed the layer.
 
-use std::collections::VecDeque;
 use std::fmt;
+use std::mem;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http_body::{Body, Frame, SizeHint};
+use http::Version;
+use http_body::{Body, SizeHint};
 use pin_project::pin_project;
 
-use super::delivery::InFlight;
-use super::streaming::Streaming;
-use crate::{BoxError, ShutdownInProgress};
+use super::record::{Record, Unwritten};
+use super::settings::ShutdownLayer;
+use super::streaming::{Next, Streaming};
+use super::tail::{Polled, Tail};
+use crate::schedule::driver;
+use crate::schedule::plan::Stage;
+use crate::scope::BoxError;
+use crate::stream::{RevocableCell, current};
 
-/// On HTTP/1, a shorter chunk soon reaches the socket, and is not worth an allocation.
-const LONG_CHUNK: u16 = 16 * 1024;
+/// On HTTP/1 a shorter chunk soon reaches the socket, so following it is not worth an allocation.
+const LONG_CHUNK: usize = 16 * 1024;
 
-/// The body of a response that has passed a [`ShutdownLayer`](super::ShutdownLayer).
+/// The body of a response that has passed a [`ShutdownLayer`].
 #[pin_project]
 pub struct ShutdownBody<B> {
-    // In this order, so that the source is gone before it stops counting.
+    // The fields are in this order so that the source is gone before the request stops counting.
     #[pin]
-    source: Option<B>,
-    mode: Mode,
-    in_flight: Option<InFlight>,
-    /// Chunks of this length or more keep the response in flight until they are written.
-    guards_from: Option<u16>,
-    is_refusal: bool,
+    content: Content<B>,
+    /// It is dropped at the end of the body.
+    sending: Option<Sending>,
 }
 
-enum Mode {
-    /// The source's frames, untouched.
-    Ordinary,
-    /// There is no source.
-    Buffered(Box<Frames>),
-    Streaming(Box<Streaming>),
+#[pin_project(project = Projected)]
+enum Content<B> {
+    /// The handler's body, which is followed if it may be a stream.
+    Source {
+        #[pin]
+        source: B,
+        stream: Option<Box<Streaming>>,
+    },
+    Tail {
+        tail: Tail,
+        /// Whether the body's length may be given away. An event stream never has one.
+        is_whole: bool,
+    },
+    /// A stream that shares its connection with others. If its client stalls, the stream is dropped
+    /// where it lies, and the others carry on.
+    #[cfg_attr(not(any(feature = "hyper", feature = "tonic")), expect(dead_code))]
+    Revocable(Arc<RevocableCell<Pin<Box<ShutdownBody<B>>>>>),
 }
 
-struct Frames(VecDeque<Frame<Bytes>>);
+struct Sending {
+    record: Arc<Record>,
+    /// Only the outermost layer has this. An inner one's chunks may end up in a cache.
+    wire: Option<Wire>,
+}
 
-pub(crate) type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+struct Wire {
+    version: Version,
+    /// For an unfinished body that may be a stream which nobody has declared: its layer and type.
+    undeclared: Option<Box<(ShutdownLayer, Box<[u8]>)>>,
+}
 
 impl<B> ShutdownBody<B> {
-    #[inline]
-    fn of(source: Option<B>, mode: Mode, in_flight: Option<InFlight>) -> Self {
-        Self { source, mode, in_flight, guards_from: None, is_refusal: false }
-    }
-
-    #[inline]
-    pub(super) fn new(source: B, in_flight: impl Into<Option<InFlight>>) -> Self {
-        Self::of(Some(source), Mode::Ordinary, in_flight.into())
-    }
-
-    pub(super) fn buffered(frames: VecDeque<Frame<Bytes>>, in_flight: Option<InFlight>) -> Self {
-        Self::of(None, Mode::Buffered(Box::new(Frames(frames))), in_flight)
-    }
-
-    pub(super) fn streaming(
-        source: Option<B>,
-        mut streaming: Box<Streaming>,
-        refusal: Option<ShutdownInProgress>,
+    pub(super) fn of_source(
+        record: &Arc<Record>,
+        source: B,
+        stream: Option<Box<Streaming>>,
     ) -> Self {
-        let in_flight = InFlight::stream(&streaming.delivery);
-        streaming.begin(refusal);
-        Self::of(source, Mode::Streaming(streaming), Some(in_flight))
+        Self::new(record, Content::Source { source, stream })
     }
 
-    pub(super) fn refusal_if(self, is_refusal: bool) -> Self {
-        Self { is_refusal, ..self }
+    pub(super) fn of_tail(record: &Arc<Record>, tail: Tail, is_whole: bool) -> Self {
+        Self::new(record, Content::Tail { tail, is_whole })
     }
 
-    /// Only for the outermost layer: an inner one's chunks may end up in a cache. On HTTP/2 a chunk
-    /// of any length may wait for the client's window.
-    #[inline]
-    pub(super) fn guard_chunks(&mut self, is_http1: bool) {
-        self.guards_from = Some(if is_http1 { LONG_CHUNK } else { 1 });
+    fn new(record: &Arc<Record>, content: Content<B>) -> Self {
+        Self { content, sending: Some(Sending { record: record.clone(), wire: None }) }
     }
 
-    #[inline]
-    pub(crate) fn is_refusal(&self) -> bool {
-        self.is_refusal
-    }
-
-    pub(crate) fn in_flight(&self) -> Option<&InFlight> {
-        self.in_flight.as_ref()
-    }
-
-    /// For a connection that knows for itself when the last byte is written.
-    #[cfg(feature = "hyper")]
-    #[inline]
-    pub(crate) fn take_over_in_flight(&mut self) -> Option<InFlight> {
-        self.guards_from = None;
-        match &self.in_flight {
-            Some(InFlight::Stream(holder)) => Some(InFlight::stream(&holder.delivery)),
-            _ => self.in_flight.take(),
+    /// Makes this the body that the server sends.
+    pub(super) fn send_over(
+        &mut self,
+        version: Version,
+        undeclared: Option<(ShutdownLayer, Box<[u8]>)>,
+    ) {
+        if let Some(sending) = &mut self.sending {
+            sending.wire = Some(Wire { version, undeclared: undeclared.map(Box::new) });
         }
+    }
+
+    #[cfg(feature = "hyper")]
+    pub(crate) fn record(&self) -> Option<&Arc<Record>> {
+        self.sending.as_ref().map(|sending| &sending.record)
     }
 }
 
-impl<B: Body> ShutdownBody<B> {
-    #[inline]
-    fn length(&self) -> SizeHint {
-        match &self.mode {
-            Mode::Ordinary => self.source.as_ref().map_or(SizeHint::with_exact(0), B::size_hint),
-            Mode::Buffered(frames) => {
-                let lengths = frames.0.iter().map(|frame| Some(frame.data_ref()?.len() as u64));
-                lengths.sum::<Option<u64>>().map_or_else(SizeHint::default, SizeHint::with_exact)
-            }
-            // An exact hint would become a Content-Length that an ending breaks.
-            Mode::Streaming(_) => SizeHint::default(),
-        }
-    }
+#[cfg(any(feature = "hyper", feature = "tonic"))]
+impl<B: Send + 'static> ShutdownBody<B> {
+    /// Lets the flush timeout drop a stream whose connection cannot be cut for it alone. The layer
+    /// cannot do this by itself, because it also takes bodies that must stay on their thread.
+    pub(crate) fn revocable(self) -> Self {
+        struct Revoker<T>(std::sync::Weak<RevocableCell<T>>);
 
-    pub(crate) fn has_length(&self) -> bool {
-        self.length().exact().is_some()
+        impl<T: Send + 'static> std::task::Wake for Revoker<T> {
+            fn wake(self: Arc<Self>) {
+                let retry = self.clone().into();
+                drop(self.0.upgrade().and_then(|cell| cell.take_if(|_| true, &retry)));
+            }
+        }
+
+        let record = self.sending.as_ref().map(|sending| sending.record.clone());
+        let Some(record) = record.filter(|it| !it.has_transport() && it.state.lock().is_scanned)
+        else {
+            return self;
+        };
+        let cell = Arc::new(RevocableCell::new(Some(Box::pin(self))));
+        record.state.lock().revoker = Some(Arc::new(Revoker(Arc::downgrade(&cell))).into());
+        Self { content: Content::Revocable(cell), sending: None }
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Content<B> {
+    fn poll(mut self: Pin<&mut Self>, sending: Option<&Sending>, cx: &mut Context<'_>) -> Polled {
+        loop {
+            let tail = match (self.as_mut().project(), sending) {
+                (Projected::Revocable(cell), _) => {
+                    let polled =
+                        ready!(cell.poll_with(cx, |body, cx| body.as_mut().poll_frame(cx)));
+                    return Poll::Ready(
+                        polled
+                            .unwrap_or_else(|| Some(Err("the client did not read in time".into()))),
+                    );
+                }
+                (_, None) => return Poll::Ready(None),
+                (Projected::Tail { tail, .. }, Some(sending)) => {
+                    let record = sending.wire.as_ref().map(|_| &sending.record);
+                    return tail.poll(record, sending.will_reset(), cx);
+                }
+                (Projected::Source { source, stream: Some(stream) }, Some(sending)) => {
+                    match ready!(current::enter(&sending.record.work, || stream.poll(source, cx))) {
+                        Next::Frame(frame) => return Poll::Ready(Some(Ok(frame))),
+                        Next::Last(tail) => tail,
+                    }
+                }
+                (Projected::Source { source, stream: None }, Some(sending)) => {
+                    match ready!(current::enter(&sending.record.work, || source.poll_frame(cx))) {
+                        Some(Err(error)) => Tail::default().then_fail(error.into()),
+                        other => return Poll::Ready(other.map(|frame| frame.map_err(Into::into))),
+                    }
+                }
+            };
+            self.set(Self::Tail { tail, is_whole: false });
+        }
     }
 }
 
@@ -121,53 +162,84 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
     type Data = Bytes;
     type Error = BoxError;
 
-    #[inline]
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let mut this = self.project();
-        let mut polled = match this.mode {
-            Mode::Ordinary => match this.source.as_mut().as_pin_mut() {
-                Some(source) => source.poll_frame(cx).map_err(Into::into),
-                None => Poll::Ready(None),
-            },
-            Mode::Buffered(frames) => Poll::Ready(frames.0.pop_front().map(Ok)),
-            Mode::Streaming(stream) => stream.poll(this.source.as_mut(), cx),
-        };
-        if let (Some(shortest), Some(in_flight)) = (*this.guards_from, &*this.in_flight)
-            && let Poll::Ready(Some(Ok(frame))) = &mut polled
-            && let Some(chunk) = frame.data_mut()
-            // Chunks are written in order, so the last before a break vouches for all the rest.
-            && (chunk.len() >= usize::from(shortest) || matches!(this.mode, Mode::Streaming(it) if it.will_break()))
-        {
-            in_flight.until_written(chunk);
-        }
-
-        let has_ended = match (&*this.mode, &polled) {
-            (Mode::Streaming(stream), _) => stream.has_ended(),
-            (_, Poll::Ready(None | Some(Err(_)))) => true,
-            _ => false,
-        };
-        // A stream stops counting at its end, and any other response when it is dropped.
-        if has_ended && matches!(this.in_flight, Some(InFlight::Stream(_))) {
-            if let Mode::Streaming(_) = this.mode {
-                *this.mode = Mode::Ordinary;
+        let mut frame = ready!(this.content.as_mut().poll(this.sending.as_ref(), cx));
+        let Some(sending) = this.sending else { return Poll::Ready(frame) };
+        match &mut frame {
+            Some(Ok(frame)) => {
+                let will_fail =
+                    matches!(&*this.content, Content::Tail { tail, .. } if tail.will_fail());
+                frame.data_mut().into_iter().for_each(|chunk| sending.follow(chunk, will_fail));
             }
-            *this.in_flight = None;
+            None | Some(Err(_)) => {
+                sending.wire.iter_mut().for_each(|wire| wire.undeclared = None);
+                this.content.set(Content::Tail { tail: Tail::default(), is_whole: false });
+                *this.sending = None;
+            }
         }
-        polled
+        Poll::Ready(frame)
     }
 
-    #[inline]
     fn is_end_stream(&self) -> bool {
-        match &self.mode {
-            Mode::Ordinary => self.source.as_ref().is_none_or(B::is_end_stream),
-            Mode::Buffered(frames) => frames.0.is_empty(),
-            Mode::Streaming(_) => false,
+        match &self.content {
+            Content::Source { source, stream: None } => source.is_end_stream(),
+            Content::Tail { tail, is_whole } => {
+                tail.is_empty() && (*is_whole || self.sending.is_none())
+            }
+            Content::Source { .. } | Content::Revocable(_) => false,
         }
     }
 
-    #[inline]
     fn size_hint(&self) -> SizeHint {
-        self.length()
+        match &self.content {
+            Content::Source { source, stream: None } => source.size_hint(),
+            Content::Tail { tail, is_whole: true } => tail.size_hint(),
+            // hyper would turn an exact hint into a Content-Length, which an ending would break.
+            _ => SizeHint::default(),
+        }
+    }
+}
+
+impl Sending {
+    /// Keeps the request counted until hyper has written this chunk, and so drops it. A connection
+    /// of ours needs none of this, since it knows when it has flushed.
+    fn follow(&self, chunk: &mut Bytes, will_fail: bool) {
+        struct Followed(Bytes, #[expect(dead_code, reason = "it is held for its drop")] Unwritten);
+
+        impl AsRef<[u8]> for Followed {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+
+        let Some(wire) = self.wire.as_ref().filter(|_| !self.record.has_transport()) else {
+            return;
+        };
+        // On HTTP/2, a chunk of any length may have to wait for the client's window.
+        if wire.version > Version::HTTP_11 || chunk.len() >= LONG_CHUNK || will_fail {
+            *chunk = Bytes::from_owner(Followed(mem::take(chunk), self.record.unwritten()));
+        }
+    }
+
+    fn will_reset(&self) -> bool {
+        self.wire.as_ref().is_some_and(|wire| wire.version <= Version::HTTP_10)
+            && self.record.transport().is_some_and(|transport| transport.can_reset())
+    }
+}
+
+impl Drop for Sending {
+    fn drop(&mut self) {
+        let Some(Wire { undeclared, .. }) = &self.wire else { return };
+        if let Some((layer, media_type)) = undeclared.as_deref()
+            && layer.scope().stage() > Stage::Running
+            && layer.scope().status().cut_at().is_some_and(|cut_at| cut_at <= driver::now())
+        {
+            layer.suggest_declaring(media_type);
+        }
+        if let Some(transport) = self.record.transport() {
+            transport.finish_response(self.record.unwritten(), self.record.ended_with().is_some());
+        }
     }
 }
 

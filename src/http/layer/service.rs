@@ -5,16 +5,27 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
+use tower_layer::Layer;
 use tower_service::Service;
 
-use super::exchange::Exchange;
-use super::{ResponseFuture, ShutdownBody, ShutdownLayer};
+use super::body::ShutdownBody;
+use super::future::ResponseFuture;
+use super::settings::ShutdownLayer;
+use crate::scope::BoxError;
+
+impl<S> Layer<S> for ShutdownLayer {
+    type Service = ShutdownService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        ShutdownService { inner, layer: self.clone() }
+    }
+}
 
 /// A service behind a [`ShutdownLayer`].
 #[derive(Clone, Debug)]
 pub struct ShutdownService<S> {
-    pub(super) inner: S,
-    pub(super) layer: ShutdownLayer,
+    inner: S,
+    layer: ShutdownLayer,
 }
 
 impl<S> ShutdownService<S> {
@@ -37,20 +48,17 @@ impl<S> ShutdownService<S> {
 impl<S, In, Out> Service<Request<In>> for ShutdownService<S>
 where
     S: Service<Request<In>, Response = Response<Out>>,
-    Out: Body<Data = Bytes>,
+    Out: Body<Data = Bytes, Error: Into<BoxError>>,
 {
     type Response = Response<ShutdownBody<Out>>;
     type Error = S::Error;
-    type Future = ResponseFuture<S::Future>;
+    type Future = ResponseFuture<S::Future, Out>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
     }
 
-    #[inline]
-    fn call(&mut self, mut request: Request<In>) -> Self::Future {
-        let mut exchange = Exchange::new(&self.layer, &mut request);
-        let handler = exchange.call_handler(|| self.inner.call(request));
-        ResponseFuture::new(handler, exchange, self.layer.clone())
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        ResponseFuture::start(&self.layer, request, None, |request, _| self.inner.call(request))
     }
 }

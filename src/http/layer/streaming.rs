@@ -1,348 +1,298 @@
-//! Decides what goes on the wire for a response that is, or may turn out to be, a stream.
+//! Decides what goes on the wire for a response that is a stream, or may turn out to be one.
 
-use std::collections::VecDeque;
-use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
+use http::HeaderMap;
 use http_body::{Body, Frame};
-use tokio::task::coop;
 use tokio::time::Instant;
 
-use super::body::Polled;
-use super::delivery::Delivery;
-use super::tickets::Tickets;
-use crate::http::format::Scanner;
-use crate::registry::Outcome;
+use super::record::{Deadline, Record};
+use super::settings::ShutdownLayer;
+use super::tail::Tail;
+use crate::http::format::{End, Scanner};
+use crate::manager::{Shutdown, Stages};
+use crate::registry::{Outcome, Reason};
 use crate::schedule::driver;
-use crate::stream::nested;
-use crate::{BoxError, Notice, ShutdownInProgress, Stage, Stages};
+use crate::schedule::plan::Stage;
+use crate::scope::{BoxError, Notice, ShutdownInProgress};
 
-/// How long a body has to end in its handler's own way, before it gets the layer's ending after all.
-const OWN_ENDING: Duration = Duration::from_secs(1);
+/// Nothing in the head of a call says whether one reply or a stream will follow. It is taken for a
+/// stream once it begins a second message, or has kept us waiting this long. A reply that comes
+/// through a gateway takes a moment too.
+const LONGEST_REPLY: Duration = Duration::from_millis(250);
+
+/// How long a closed response waits for an ending of its handler's choice to reach it. It is short,
+/// because the stream that has that ending may have nothing to do with the response.
+const OWN_ENDING_ARRIVES: Duration = Duration::from_millis(250);
+/// Once the body itself has polled that ending, how long the body has to end.
+const OWN_ENDING_IS_OVER: Duration = Duration::from_secs(1);
 
 pub(super) struct Streaming {
+    record: Arc<Record>,
     scanner: Box<dyn Scanner>,
-    pub(super) delivery: Arc<Delivery>,
-    tickets: Tickets,
     phase: Phase,
+    /// For a stream of health, which is closed by the end of the shutdown and by nothing else.
+    until_stopped: Option<Shutdown>,
+    /// For a stream that announces draining, and the notice that waits for a boundary.
     stages: Option<Stages>,
-    /// A notice that waits for a boundary.
     notice: Option<Notice>,
-    /// A few frames at most, which go out before the source is polled again.
-    ready: VecDeque<Frame<Bytes>>,
-    failure: Option<Failure>,
 }
 
 enum Phase {
+    /// It may be a call's single reply, which is never ended early. The deadline is set when it
+    /// first keeps us waiting.
+    Undecided(Option<Deadline>),
     Open,
-    /// Closed, but the source may end in its own way until this instant.
-    LeftToHandler(ShutdownInProgress, Instant),
-    /// Closed. The source is polled on to the next boundary.
+    /// It was closed at that instant, but its source may still end in the handler's own way.
+    LeftToHandler(ShutdownInProgress, Instant, Deadline),
+    /// It is closed. The source is polled on to the end of the record that it is in.
     Closing(ShutdownInProgress),
-    /// Only `ready` and `failure` are left.
-    Ended,
 }
 
-/// The error that ends the body. Hyper discards what it has not written when a body fails.
-struct Failure {
-    error: BoxError,
-    /// Hyper flushes when a body is pending.
-    has_yielded: bool,
-    /// Only a closed stream waits for its chunks, since only it has a deadline.
-    awaits_chunks: bool,
+pub(super) enum Next {
+    Frame(Frame<Bytes>),
+    /// The source is not to be polled again.
+    Last(Tail),
 }
 
 impl Streaming {
     pub(super) fn new(
+        layer: &ShutdownLayer,
+        record: Arc<Record>,
         scanner: Box<dyn Scanner>,
-        delivery: Arc<Delivery>,
-        tickets: Tickets,
-        stages: Option<Stages>,
     ) -> Box<Self> {
-        let (notice, ready, failure) = Default::default();
-        Box::new(Self {
-            scanner,
-            delivery,
-            tickets,
+        let (settings, may_be_reply) = (&layer.0, scanner.messages().is_some());
+        let mut this = Box::new(Self {
+            until_stopped: record.client.watches_health.then(|| settings.manager.closed()),
+            stages: settings.announces.then(|| settings.manager.stages()),
+            notice: None,
             phase: Phase::Open,
-            stages,
-            notice,
-            ready,
-            failure,
-        })
-    }
-
-    /// Call it once the delivery is in flight.
-    pub(super) fn begin(&mut self, refusal: Option<ShutdownInProgress>) {
-        if let Some(error) = refusal {
-            self.close(error);
-        } else if !self.scanner.may_be_one_reply() {
-            self.become_stream();
+            scanner,
+            record,
+        });
+        this.record.state.lock().is_scanned = true;
+        if this.until_stopped.is_some() {
+            this.record.work.count_as(Outcome::Uncounted);
+            this.record.stop_counting();
+            return this;
         }
+        this.record.work.accept_stand_ins();
+        this.record.begin_stream();
+        if may_be_reply {
+            this.phase = Phase::Undecided(None);
+        } else {
+            this.record.work.become_stream();
+        }
+        this
     }
 
-    #[inline]
+    /// Whether it has been found not to be a single reply.
+    fn is_stream(&self) -> bool {
+        !matches!(self.phase, Phase::Undecided(_))
+    }
+
+    /// The ending of a stream that is refused, and whose source is never polled.
+    pub(super) fn refuse(&mut self, error: &ShutdownInProgress) -> Tail {
+        self.end(error, Bytes::new())
+    }
+
     pub(super) fn poll<B: Body<Data = Bytes, Error: Into<BoxError>>>(
         &mut self,
-        mut source: Pin<&mut Option<B>>,
+        mut source: Pin<&mut B>,
         cx: &mut Context<'_>,
-    ) -> Polled {
-        let mut looks_ahead = false;
+    ) -> Poll<Next> {
         loop {
-            if !mem::take(&mut looks_ahead) && !self.is_quiet() {
-                if self.ready.is_empty() {
-                    self.before_poll(cx);
-                }
-                if matches!(self.phase, Phase::Ended) {
-                    source.set(None);
-                    return self.poll_last(cx);
-                }
-                if let Some(frame) = self.ready.pop_front() {
-                    return Poll::Ready(Some(Ok(frame)));
-                }
+            self.check_for_news(cx);
+            if let Some(next) = self.before_poll() {
+                return Poll::Ready(next);
             }
-            let Some(body) = source.as_mut().as_pin_mut() else { return Poll::Ready(None) };
-            let polled = nested::find(&mut self.tickets.nested, || body.poll_frame(cx));
-            if self.tickets.nested_changed() {
-                self.look();
-            }
-            match polled {
-                Poll::Ready(Some(Ok(mut frame))) => {
-                    let Some(chunk) = frame.data_mut() else {
-                        self.ready.push_back(frame);
-                        self.source_ended();
-                        continue;
-                    };
-                    let earlier = self.ready.len();
-                    self.on_data(chunk);
-                    // What follows a first message says whether this is a stream. If the client
-                    // stalls on that message, hyper may never ask.
-                    looks_ahead =
-                        earlier == 0 && self.is_undecided() && self.scanner.is_between_records();
-                    if earlier == 0 && !looks_ahead && !matches!(self.phase, Phase::Ended) {
-                        return Poll::Ready(Some(Ok(frame)));
-                    }
-                    self.ready.insert(earlier, frame);
-                }
-                Poll::Ready(Some(Err(error))) => self.on_error(error.into()),
-                Poll::Ready(None) => self.source_ended(),
-                Poll::Pending if self.on_pending(cx) && self.ready.is_empty() => {
-                    return Poll::Pending;
-                }
-                Poll::Pending => {}
-            }
+            return Poll::Ready(match source.as_mut().poll_frame(cx) {
+                Poll::Ready(Some(Ok(frame))) => match frame.into_data() {
+                    Ok(chunk) => self.on_data(chunk),
+                    Err(frame) => Next::Last(self.on_end(frame.into_trailers().ok())),
+                },
+                Poll::Ready(Some(Err(error))) => Next::Last(self.on_error(error.into())),
+                Poll::Ready(None) => Next::Last(self.on_end(None)),
+                Poll::Pending if self.on_pending(cx) => continue,
+                Poll::Pending => return Poll::Pending,
+            });
         }
     }
 
-    /// Whether there is nothing to do but poll the source, as for nearly every item.
-    #[inline]
-    fn is_quiet(&self) -> bool {
-        matches!(self.phase, Phase::Open)
-            && self.ready.is_empty()
-            && self.stages.is_none()
-            && !self.tickets.is_until_stopped()
-            && !self.delivery.has_news()
-    }
-
-    #[inline(never)]
-    fn before_poll(&mut self, cx: &mut Context<'_>) {
-        if self.delivery.has_news() {
-            self.delivery.clear_news();
-            self.look();
-        }
-        if matches!(self.phase, Phase::Open)
-            && let Some(error) = self.tickets.poll_stopped(&self.delivery, cx)
-        {
-            self.close(error);
-        }
+    fn check_for_news(&mut self, cx: &mut Context<'_>) {
         while let Some(stages) = &mut self.stages
             && let Poll::Ready(Some(notice)) = stages.poll_next_unpin(cx)
         {
             self.notice = Some(notice).filter(|notice| notice.stage() == Stage::Draining);
         }
-        if self.wants_boundary() {
-            if self.scanner.is_between_records() {
-                self.at_boundary();
-            } else if let (Phase::Closing(error), true) = (&self.phase, self.delivery.is_overdue())
-            {
-                self.fail(error.clone().into(), false);
-            }
+        if let (Some(stopped), Phase::Open) = (&mut self.until_stopped, &self.phase)
+            && let Poll::Ready(report) = stopped.poll_unpin(cx)
+        {
+            let reason = if report.forced() { Reason::Forced } else { Reason::Closed };
+            self.phase = Phase::Closing(self.record.work.scope().error(reason));
+        }
+        if self.record.take_news() && self.until_stopped.is_none() {
+            self.on_news();
         }
     }
 
-    /// Acts on a change in the tickets, or on a deadline.
-    #[cold]
-    fn look(&mut self) {
-        match &self.phase {
-            Phase::Open => {
-                if let Some(error) = self.tickets.look(&self.delivery) {
-                    self.close(error);
-                }
+    fn on_news(&mut self) {
+        let closed = self.record.check_for_close();
+        match (&self.phase, closed) {
+            (Phase::Undecided(Some(deadline)), _) if deadline.has_passed() => self.become_stream(),
+            // There may be less time to flush than a reply is usually given.
+            (Phase::Undecided(Some(deadline)), Some(_)) => {
+                let latest = driver::now() + self.within_flush(LONGEST_REPLY);
+                self.phase =
+                    Phase::Undecided(Some(self.record.deadline_at(latest.min(deadline.at))));
             }
-            Phase::LeftToHandler(error, until) if driver::now() >= *until => {
-                self.tickets.close_nested(error.reason());
-                self.phase = Phase::Closing(error.clone());
+            (Phase::Open, Some(error)) => {
+                self.record.end_stream(&error);
+                self.leave_to_handler_or_close(error, driver::now());
             }
-            Phase::LeftToHandler(error, _) | Phase::Closing(error) => {
-                self.tickets.close_nested(error.reason());
+            (Phase::LeftToHandler(error, since, deadline), _) if deadline.has_passed() => {
+                self.leave_to_handler_or_close(error.clone(), *since);
             }
-            Phase::Ended => {}
+            _ => {}
         }
-    }
-
-    #[cold]
-    fn close(&mut self, error: ShutdownInProgress) {
-        let is_left_to_handler = self.tickets.is_left_to_handler();
-        self.tickets.close_nested(error.reason());
-        self.delivery.start_flush_timeout();
-        self.delivery.end_request(&error);
-        self.phase = if is_left_to_handler {
-            let until = driver::now() + self.delivery.scope.within_flush(OWN_ENDING);
-            self.delivery.tell_body_at(until);
-            Phase::LeftToHandler(error, until)
-        } else {
-            Phase::Closing(error)
-        };
     }
 
     fn become_stream(&mut self) {
-        if let Some(error) = self.tickets.become_stream(&self.delivery) {
-            self.close(error);
+        self.phase = Phase::Open;
+        self.record.work.become_stream();
+        self.on_news();
+    }
+
+    /// An ending that the handler has chosen wins over ours, if it comes in time.
+    fn leave_to_handler_or_close(&mut self, error: ShutdownInProgress, since: Instant) {
+        let patience = self.record.work.with(|state| match &state.started.cut {
+            Some(cut) if cut.has_own_ending && cut.is_direct => OWN_ENDING_IS_OVER,
+            Some(cut) if cut.has_own_ending => OWN_ENDING_ARRIVES,
+            _ if state.started.own_endings > 0 => OWN_ENDING_ARRIVES,
+            _ => Duration::ZERO,
+        });
+        let until = since + self.within_flush(patience);
+        self.phase = match driver::now() < until {
+            true => Phase::LeftToHandler(error, since, self.record.deadline_at(until)),
+            false => Phase::Closing(error),
+        };
+    }
+
+    fn within_flush(&self, wait: Duration) -> Duration {
+        self.record.work.scope().within_flush(wait)
+    }
+
+    /// What is due before the source is polled again.
+    fn before_poll(&mut self) -> Option<Next> {
+        match &self.phase {
+            Phase::Closing(error) if self.scanner.is_between_records() => {
+                Some(Next::Last(self.end(&error.clone(), Bytes::new())))
+            }
+            Phase::Closing(error) if self.record.is_overdue() => {
+                Some(Next::Last(Tail::default().then_fail(error.clone().into())))
+            }
+            _ if self.notice.is_some() && self.scanner.is_between_records() => {
+                self.announcement().map(Frame::data).map(Next::Frame)
+            }
+            _ => None,
         }
     }
 
-    #[inline]
-    fn is_undecided(&self) -> bool {
-        self.tickets.is_undecided() && matches!(self.phase, Phase::Open)
+    fn announcement(&mut self) -> Option<Bytes> {
+        let notice = self.notice.take().filter(|_| matches!(self.phase, Phase::Open))?;
+        let chosen = self.record.state.lock().ending.clone();
+        self.scanner.announce(notice.time_left(), &self.record.client, chosen.as_ref())
     }
 
-    /// Returns false if there is more to do at once.
-    #[inline]
-    fn on_pending(&mut self, cx: &mut Context<'_>) -> bool {
-        if self.is_undecided() {
-            // A reply that is ready still waits if its task has spent tokio's budget.
-            if !coop::has_budget_remaining() {
-                cx.waker().wake_by_ref();
-                return true;
-            }
+    /// Returns whether there is news to act on at once.
+    fn on_pending(&mut self, cx: &Context<'_>) -> bool {
+        if let Phase::Undecided(None) = self.phase {
+            self.phase =
+                Phase::Undecided(Some(self.record.deadline_in(self.within_flush(LONGEST_REPLY))));
+        }
+        self.record.register_sender(cx);
+        self.record.has_news()
+    }
+
+    fn on_data(&mut self, mut chunk: Bytes) -> Next {
+        let boundary = self.scanner.scan(&mut chunk);
+        if !self.is_stream() && self.scanner.messages() > Some(1) {
             self.become_stream();
         }
-        self.delivery.wake_body_with(cx);
-        let can_act = self.wants_boundary() && self.scanner.is_between_records();
-        !can_act && !self.delivery.has_news()
-    }
-
-    /// Leaves in `chunk` what is to be sent now. Anything that follows it is in `ready`.
-    #[inline]
-    fn on_data(&mut self, chunk: &mut Bytes) {
-        let boundary = self.scanner.scan(chunk, self.delivery.request());
-        if self.is_undecided() && !self.scanner.may_be_one_reply() {
-            self.become_stream();
+        // Where the status is part of the body, the handler's must not get out if it would hide a cut.
+        if let Some(at) = self.scanner.status_at()
+            && let Some(error) = self.cut_short()
+        {
+            self.scanner.forget_status();
+            return Next::Last(self.end(&error, chunk.slice(..at)));
         }
-        if let Some(boundary) = boundary.filter(|_| self.wants_boundary()) {
-            let rest = chunk.split_off(boundary);
-            self.at_boundary();
-            if !matches!(self.phase, Phase::Ended) && !rest.is_empty() {
-                self.ready.push_back(Frame::data(rest));
+        match (boundary, &self.phase) {
+            (Some(at), Phase::Closing(error)) => {
+                Next::Last(self.end(&error.clone(), chunk.slice(..at)))
             }
-        }
-    }
-
-    /// If a stream tracked by hand was closed first, its error becomes the ending where it can.
-    fn on_error(&mut self, error: BoxError) {
-        self.tickets.count_as(Outcome::Finished);
-        match ShutdownInProgress::find(&*error) {
-            Some(closed) if self.scanner.is_between_records() => {
-                self.tickets.count_as(Outcome::Superseded);
-                self.delivery.start_flush_timeout();
-                self.delivery.end_request(&closed);
-                self.end(closed);
+            (Some(at), _) if self.notice.is_some() => {
+                let announcement = self.announcement().unwrap_or_default();
+                Next::Frame(Frame::data(
+                    [&chunk[..at], &announcement, &chunk[at..]].concat().into(),
+                ))
             }
-            _ => self.fail(error, false),
+            _ => Next::Frame(Frame::data(chunk)),
         }
     }
 
-    fn source_ended(&mut self) {
-        if let Some(error) = self.tickets.nested_error() {
-            self.delivery.end_request(&error);
-        }
-        self.tickets.count_as(Outcome::Finished);
-        self.phase = Phase::Ended;
+    /// Why the end of the source would be a cut, if it would. A single reply is always whole.
+    fn cut_short(&self) -> Option<ShutdownInProgress> {
+        let polled_a_cut =
+            || self.record.work.with(|it| it.started.cut.as_ref().is_some_and(|cut| cut.is_direct));
+        let is_reply = !self.is_stream() && self.scanner.messages() == Some(1) && !polled_a_cut();
+        if is_reply || self.until_stopped.is_some() { None } else { self.record.cut_short() }
     }
 
-    #[inline]
-    fn wants_boundary(&self) -> bool {
-        match self.phase {
-            Phase::Open => self.notice.is_some(),
-            Phase::Closing(_) => true,
-            Phase::LeftToHandler(..) | Phase::Ended => false,
-        }
-    }
-
-    #[cold]
-    fn at_boundary(&mut self) {
-        if let Phase::Closing(error) = &self.phase {
-            self.end(error.clone());
-        } else if let Some(notice) = self.notice.take() {
-            let (ending, request) = (self.delivery.ending(), self.delivery.request());
-            let record = self.scanner.announce(notice.time_left(), ending, request);
-            self.ready.extend(record.map(Frame::data));
-        }
-    }
-
-    fn end(&mut self, error: ShutdownInProgress) {
-        let end = self.scanner.end(&error, self.delivery.ending(), self.delivery.request());
-        self.ready.extend((!end.data.is_empty()).then(|| Frame::data(end.data)));
-        self.ready.extend(end.trailers.map(Frame::trailers));
-        self.phase = Phase::Ended;
-        if end.is_broken {
-            self.fail(error.into(), true);
-        }
-    }
-
-    fn fail(&mut self, error: BoxError, awaits_chunks: bool) {
-        self.failure = Some(Failure { error, has_yielded: false, awaits_chunks });
-        self.phase = Phase::Ended;
-    }
-
-    fn poll_last(&mut self, cx: &mut Context<'_>) -> Polled {
-        self.stages = None;
-        if let Some(frame) = self.ready.pop_front() {
-            return Poll::Ready(Some(Ok(frame)));
-        }
-        if let Some(failure) = &mut self.failure {
-            if !mem::replace(&mut failure.has_yielded, true) {
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
+    fn on_end(&mut self, trailers: Option<HeaderMap>) -> Tail {
+        match self.cut_short() {
+            Some(error) if !self.scanner.is_between_records() => {
+                self.record.end_stream(&error);
+                return Tail::default().then_fail(error.into());
             }
-            self.delivery.wake_body_with(cx);
-            let delivery = &self.delivery;
-            if failure.awaits_chunks && delivery.has_unwritten_chunks() && !delivery.is_overdue() {
-                return Poll::Pending;
+            Some(error) if trailers.as_ref().is_none_or(|it| self.scanner.hides_a_cut(it)) => {
+                return self.end(&error, Bytes::new());
             }
+            Some(error) => self.record.end_stream(&error),
+            None if !self.is_stream() => self.record.become_reply(),
+            None => {}
         }
-        Poll::Ready(self.failure.take().map(|failure| Err(failure.error)))
+        self.record.work.count_as(Outcome::Finished);
+        Tail::of(trailers.map(Frame::trailers))
     }
 
-    #[inline]
-    pub(super) fn will_break(&self) -> bool {
-        self.failure.is_some()
+    /// If the error comes from a stream that was cut, the response gets its ending where it can.
+    fn on_error(&mut self, error: BoxError) -> Tail {
+        match ShutdownInProgress::find(&*error).or_else(|| self.cut_short()) {
+            Some(cut) if self.scanner.is_between_records() => return self.end(&cut, Bytes::new()),
+            Some(cut) => self.record.end_stream(&cut),
+            None => self.record.work.count_as(Outcome::Finished),
+        }
+        Tail::default().then_fail(error)
     }
 
-    #[inline]
-    pub(super) fn has_ended(&self) -> bool {
-        matches!(self.phase, Phase::Ended) && self.ready.is_empty() && self.failure.is_none()
+    /// `before` is the last of the source, which ends at a boundary.
+    fn end(&mut self, error: &ShutdownInProgress, before: Bytes) -> Tail {
+        self.record.end_stream(error);
+        let chosen = self.record.state.lock().ending.clone();
+        let end = self.scanner.end(error, &self.record.client, chosen.as_ref());
+        let is_broken = end.is_broken;
+        let tail = Tail::of_end(End { data: [before, end.data].concat().into(), ..end });
+        if is_broken { tail.then_fail(error.clone().into()) } else { tail }
     }
 }
 
-/// Leaves the tickets to whatever of the response is still unwritten.
 impl Drop for Streaming {
     fn drop(&mut self) {
-        self.delivery.keep(self.tickets.take());
+        self.record.end_scan();
     }
 }

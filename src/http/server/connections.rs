@@ -10,14 +10,12 @@ use pin_project::pin_project;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::Connection;
+use super::io::Connection;
 use crate::manager::ShutdownManager;
-use crate::registry::{Event, Listener, contain};
+use crate::registry::{Event, Listener, catch_panic};
 use crate::scope::ShutdownReport;
-#[cfg(any(feature = "hyper", feature = "tonic"))]
-use crate::sync::Mutex;
 
-/// For the tasks of cut connections to drop their streams, so that the report shows them gone.
+/// The tasks of cut connections get this long to drop their streams, so that the report shows them gone.
 const SETTLING: Duration = Duration::from_millis(50);
 
 /// The connections of one server. Clones are handles to the same set.
@@ -28,13 +26,10 @@ const SETTLING: Duration = Duration::from_millis(50);
 pub struct Connections {
     manager: ShutdownManager,
     cut: Arc<Event>,
-    /// Has listened from the start, so a connection made after the cut is cut too.
+    /// It has listened from the start, so a connection made after the cut is cut too.
     cut_listener: Listener,
     /// Each connection holds a receiver.
     open: watch::Sender<()>,
-    /// Once they are cut, the media types that have been logged for it.
-    #[cfg(any(feature = "hyper", feature = "tonic"))]
-    logged: Arc<Mutex<Option<Vec<Vec<u8>>>>>,
 }
 
 impl Connections {
@@ -47,8 +42,6 @@ impl Connections {
             cut_listener: cut.listen(),
             cut,
             open: watch::Sender::new(()),
-            #[cfg(any(feature = "hyper", feature = "tonic"))]
-            logged: Arc::default(),
         }
     }
 
@@ -58,7 +51,7 @@ impl Connections {
     /// HTTP/2 client must be waited for until it hangs up, and encrypted input could be either
     /// version, so an idle HTTP/1.1 client would take the whole flush timeout too.
     pub fn wrap<T>(&self, io: T) -> Connection<T> {
-        Connection::new(io, &self.manager, &self.cut_listener, self.open.subscribe())
+        Connection::new(io, self.manager.as_scope(), &self.cut_listener, self.open.subscribe())
     }
 
     /// Adds every connection of an axum listener, or of a stream of connections such as tonic takes.
@@ -67,11 +60,12 @@ impl Connections {
     }
 
     /// Waits for the manager's shutdown, and then until the connections have closed and the streams
-    /// are released. At the [flush timeout](crate::Builder::flush_timeout) it cuts what is left.
+    /// are released. At the [flush timeout](crate::Builder::flush_timeout) it cuts what is left, but
+    /// not before the grace period is over.
     ///
     /// # Cancel safety
     ///
-    /// Cancel safe, but the timeout starts afresh with each call.
+    /// Cancel safe.
     pub async fn flush(&self) -> ShutdownReport {
         self.flush_after(async {}).await
     }
@@ -80,11 +74,9 @@ impl Connections {
     pub(super) async fn flush_after(&self, accepting: impl Future<Output = ()>) -> ShutdownReport {
         self.manager.flush(async { (accepting.await, self.open.closed().await).1 }).await;
         let connections_cut = self.open.receiver_count();
-        #[cfg(any(feature = "hyper", feature = "tonic"))]
-        self.logged.lock().get_or_insert_default();
         self.cut();
         if connections_cut > 0 {
-            contain(|| {
+            catch_panic(|| {
                 tracing::warn!(connections_cut, "cut the connections that did not close in time")
             });
             let gone = async { (self.open.closed().await, self.manager.released().await) };
@@ -96,39 +88,10 @@ impl Connections {
     pub(super) fn cut(&self) {
         self.cut.wake_by_ref();
     }
-}
 
-#[cfg(any(feature = "hyper", feature = "tonic"))]
-impl Connections {
-    #[inline]
+    #[cfg(any(feature = "hyper", feature = "tonic"))]
     pub(crate) fn manager(&self) -> &ShutdownManager {
         &self.manager
-    }
-
-    #[cfg(feature = "hyper")]
-    pub(super) fn until_cut(&self) -> Listener {
-        self.cut_listener.clone()
-    }
-
-    /// A response of unknown length has been dropped before its end. If the flush timeout did
-    /// that, it may well have been a stream, and the user can say so.
-    pub(super) fn note_unfinished(&self, content_type: &http::HeaderValue) {
-        const MOST_LOGGED: usize = 16;
-        let media_type = crate::http::format::without_parameters(content_type);
-        match &mut *self.logged.lock() {
-            Some(logged) if logged.len() < MOST_LOGGED && !logged.contains(&media_type.into()) => {
-                logged.push(media_type.into());
-            }
-            _ => return,
-        }
-        let content_type = String::from_utf8_lossy(media_type);
-        contain(|| {
-            tracing::warn!(
-                %content_type,
-                "cut a response at the flush timeout; if it is an endless stream, call \
-                 `ShutdownLayer::treat_as_stream({content_type:?})`",
-            );
-        });
     }
 }
 

@@ -1,91 +1,68 @@
 //! Steers a framework that runs its own connections.
 //!
-//! Its one signal both sends GOAWAY on every connection and stops accepting, and a drain needs the
-//! first without the second. So the listener stays with us, and feeds one generation of the
-//! framework's server after another. Connections share a generation while the manager admits. One
-//! that is made during a drain gets a generation to itself, so that it can be sent away alone.
+//! It has one way to stop, which both sends GOAWAY on every connection and stops accepting. A drain
+//! needs the first without the second. So the listener stays with us, and feeds one generation of
+//! the framework's server after another. A generation ends when its connections are to get GOAWAY.
 
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
-use tokio::sync::{mpsc, oneshot};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::activity::{Activity, Watcher};
-pub(crate) use super::timeline::Accepting;
-use super::{Connection, Connections};
-use crate::Stage;
-use crate::http::ShutdownLayer;
+use crate::registry::{Event, Listener};
 
-/// The signal drops a TLS handshake that is under way, so a new connection gets this long first.
+/// The framework drops a TLS handshake that is under way when it stops, so the last connection of a
+/// generation gets this long first.
 const FIRST_REQUEST: Duration = Duration::from_millis(100);
 
-/// What one run of the framework's server is given.
-pub(crate) struct Generation<T> {
-    /// It never ends, since the framework would take that for the signal.
-    pub(crate) incoming: BoxStream<'static, Connection<T>>,
-    pub(crate) signal: BoxFuture<'static, ()>,
-    pub(crate) activity: Arc<Activity>,
-}
-
-/// Returns a function that serves a connection. `run` runs the framework's server, in one task.
-pub(crate) fn serve<T, F>(
-    connections: Connections,
-    layer: ShutdownLayer,
-    mut run: impl FnMut(Generation<T>) -> F,
-) -> impl FnMut(Connection<T>)
+/// Returns a function that serves a connection. `run` runs the framework's server, which must shut
+/// down gracefully when its stream of connections ends.
+pub(crate) fn serve<C, F>(
+    go_away: Arc<Event>,
+    mut run: impl FnMut(BoxStream<'static, C>) -> F,
+) -> impl FnMut(C)
 where
-    T: Send + 'static,
+    C: Send + 'static,
     F: Future<Output = ()> + Send + 'static,
 {
-    let mut shared: Option<mpsc::UnboundedSender<Connection<T>>> = None;
-    move |mut connection| {
-        let is_alone = connections.manager().stage() >= Stage::Draining;
-        if let Some(feed) = shared.as_ref().filter(|_| !is_alone) {
-            let Err(unsent) = feed.send(connection) else { return };
-            connection = unsent.0;
+    // The framework takes each connection at once, and the system limits how many there can be.
+    let (mut feed, _) = mpsc::unbounded_channel();
+    move |connection| {
+        if let Err(mpsc::error::SendError(connection)) = feed.send(connection) {
+            let fed;
+            (feed, fed) = mpsc::unbounded_channel();
+            let _ = feed.send(connection);
+            tokio::spawn(run(generation(fed, go_away.listen())));
         }
-        // The framework takes each at once, and the system limits how many there can be.
-        let (feed, fed) = mpsc::unbounded_channel();
-        if is_alone {
-            connection.keep_alive(Box::new(feed.clone()));
-        } else {
-            shared = Some(feed.clone());
-        }
-        let _ = feed.send(connection);
-        tokio::spawn(run(generation(Activity::new(connections.clone(), layer.clone()), fed)));
     }
 }
 
-/// It is over when it owes its connections a GOAWAY, or when nothing can feed it any more.
-fn generation<T: Send + 'static>(
-    activity: Activity,
-    mut fed: mpsc::UnboundedReceiver<Connection<T>>,
-) -> Generation<T> {
-    let activity = Arc::new(activity);
-    let mut watcher = Watcher::new(activity.clone());
-    let (retire, retired) = oneshot::channel();
-    let (mut retire, mut last_fed) = (Some(retire), Instant::now());
-    let incoming = stream::poll_fn(move |cx| {
-        watcher.poll(cx);
-        if watcher.owes_goaway() {
-            fed.close();
+fn generation<C: Send + 'static>(
+    mut fed: mpsc::UnboundedReceiver<C>,
+    mut go_away: Listener,
+) -> BoxStream<'static, C> {
+    let connections = async_stream::stream! {
+        let mut last_fed = Instant::now();
+        while let Some(connection) = next_connection(&mut fed, &mut go_away).await {
+            last_fed = Instant::now();
+            yield connection;
         }
-        let Some(connection) = std::task::ready!(fed.poll_recv(cx)) else {
-            retire.take().map(|retire| retire.send(last_fed));
-            return Poll::Pending;
-        };
-        last_fed = Instant::now();
-        Poll::Ready(Some(connection))
-    });
-    let signal = async move {
-        if let Ok(last_fed) = retired.await {
-            sleep_until(last_fed + FIRST_REQUEST).await;
-        }
+        sleep_until(last_fed + FIRST_REQUEST).await;
     };
-    Generation { incoming: incoming.boxed(), signal: signal.boxed(), activity }
+    connections.boxed()
+}
+
+async fn next_connection<C>(
+    fed: &mut mpsc::UnboundedReceiver<C>,
+    go_away: &mut Listener,
+) -> Option<C> {
+    tokio::select! {
+        connection = fed.recv() => return connection,
+        () = go_away => fed.close(),
+    }
+    // Those that were fed before the close are still this generation's.
+    fed.recv().await
 }

@@ -1,63 +1,58 @@
 //! Listeners as streams of connections, and what to do when one fails.
 
 use std::any::TypeId;
+use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
+use tokio_stream::wrappers::TcpListenerStream;
 
-use crate::BoxError;
-use crate::registry::contain;
+use crate::registry::catch_panic;
+use crate::scope::BoxError;
 
 /// The pause after a failure doubles up to this. It is short because any client can make a TLS
 /// listener fail, and so delay the next.
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
-/// What the public `Listener` traits stand for. Nobody outside can name it.
-mod sealed {
+/// It is private so that nobody else can implement the public `Listener` traits, which build on it.
+mod private {
     use super::*;
 
-    pub trait Sealed<Kind>: 'static {
+    /// The compiler cannot rule out that a socket will one day be a stream. `Kind` keeps the
+    /// implementations for the two apart.
+    pub trait IntoIncoming<Kind>: 'static {
         type Io: AsyncRead + AsyncWrite + Unpin + Send + 'static;
 
         fn into_incoming(self) -> impl Stream<Item = Result<Self::Io, BoxError>> + Send + 'static;
     }
 
-    // Coherence cannot tell that a socket will never be a stream, so each has a kind.
     #[derive(Debug)]
     pub enum Socket {}
     #[derive(Debug)]
     pub enum Streamed {}
 
-    impl Sealed<Socket> for TcpListener {
+    impl IntoIncoming<Socket> for TcpListener {
         type Io = TcpStream;
 
         fn into_incoming(self) -> impl Stream<Item = Result<Self::Io, BoxError>> + Send + 'static {
-            let with_nodelay = |(io, _): (TcpStream, _)| {
-                // It fails only if the client has gone, which the first read will say.
-                let _ = io.set_nodelay(true);
-                io
-            };
-            stream::poll_fn(move |cx| self.poll_accept(cx).map(Some))
-                .map_ok(with_nodelay)
-                .err_into()
+            // Setting it fails only if the client has gone, which the first read will say.
+            TcpListenerStream::new(self).inspect_ok(|io| _ = io.set_nodelay(true)).err_into()
         }
     }
 
     #[cfg(unix)]
-    impl Sealed<Socket> for tokio::net::UnixListener {
+    impl IntoIncoming<Socket> for tokio::net::UnixListener {
         type Io = tokio::net::UnixStream;
 
         fn into_incoming(self) -> impl Stream<Item = Result<Self::Io, BoxError>> + Send + 'static {
-            stream::poll_fn(move |cx| self.poll_accept(cx).map(Some))
-                .map_ok(|(io, _)| io)
-                .err_into()
+            tokio_stream::wrappers::UnixListenerStream::new(self).err_into()
         }
     }
 
-    impl<S, Io, E> Sealed<Streamed> for S
+    impl<S, Io, E> IntoIncoming<Streamed> for S
     where
         S: Stream<Item = Result<Io, E>> + Send + 'static,
         Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -71,10 +66,10 @@ mod sealed {
     }
 }
 
-pub(crate) use self::sealed::Sealed;
+pub(crate) use self::private::IntoIncoming;
 
 /// Whether connections of this type may have had a handshake before the listener yields them.
-pub(crate) fn may_shake_hands<Io: 'static>() -> bool {
+pub(super) fn may_shake_hands<Io: 'static>() -> bool {
     #[cfg(unix)]
     if TypeId::of::<Io>() == TypeId::of::<tokio::net::UnixStream>() {
         return false;
@@ -87,22 +82,29 @@ pub(crate) fn may_shake_hands<Io: 'static>() -> bool {
 pub(crate) fn retrying<Io: Send>(
     incoming: impl Stream<Item = Result<Io, BoxError>> + Send,
 ) -> impl Stream<Item = Io> + Send {
-    stream::unfold(Box::pin(incoming), |mut incoming| async move {
-        let mut pause = Duration::from_millis(1);
-        for failures in 1_u64.. {
-            match incoming.next().await? {
-                Ok(io) => return Some((io, incoming)),
-                Err(error) if failures.is_power_of_two() => {
-                    contain(|| tracing::warn!(%error, failures, "cannot accept a connection"));
+    async_stream::stream! {
+        let (mut incoming, mut failures) = (pin!(incoming), 0_u32);
+        while let Some(accepted) = incoming.next().await {
+            match accepted {
+                Ok(io) => {
+                    failures = 0;
+                    yield io;
                 }
-                Err(_) => {}
-            }
-            // One failure is most likely one client's, and the rest of the backlog is fine.
-            if failures > 1 {
-                sleep(pause).await;
-                pause = (pause * 2).min(LONGEST_PAUSE);
+                Err(error) => {
+                    failures = failures.saturating_add(1);
+                    pause_after(error, failures).await;
+                }
             }
         }
-        None
-    })
+    }
+}
+
+async fn pause_after(error: BoxError, failures: u32) {
+    if failures.is_power_of_two() {
+        catch_panic(|| tracing::warn!(%error, failures, "cannot accept a connection"));
+    }
+    // One failure is most likely one client's, and the rest of the backlog is fine.
+    if let Some(doublings) = failures.checked_sub(2) {
+        sleep(Duration::from_millis(2_u64.saturating_pow(doublings)).min(LONGEST_PAUSE)).await;
+    }
 }

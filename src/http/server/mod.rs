@@ -1,33 +1,35 @@
 //! A server's listener and its connections.
 //!
-//! `timeline` accepts and then flushes, for every server. `hyper` drives each connection itself.
-//! tonic keeps its settings private and must run its own, so `generations` steers it from outside.
-//! Both call `service`, which passes a request through the layer and ties its `request_body` and its
-//! response's `body` to the connection's `activity`. `read_ahead` spares a unary call a stream's state.
+//! `serve` is what every server does when, and `accept` is its loop over the `listener`. Each
+//! connection is wrapped by `io`, so that its `connections` can wait for it and cut it.
+//!
+//! `hyper` drives each connection itself. tonic keeps its settings private and must run its own
+//! connections, so `generations` steers it from outside.
 
 mod connections;
 mod io;
+mod linger;
 
 #[cfg(any(feature = "hyper", feature = "tonic"))]
-mod activity;
-#[cfg(any(feature = "hyper", feature = "tonic"))]
-mod body;
+mod accept;
 #[cfg(feature = "tonic")]
 pub(crate) mod generations;
 #[cfg(feature = "hyper")]
 pub(crate) mod hyper;
 #[cfg(any(feature = "hyper", feature = "tonic"))]
 pub(crate) mod listener;
-#[cfg(any(feature = "hyper", feature = "tonic"))]
-mod read_ahead;
-#[cfg(any(feature = "hyper", feature = "tonic"))]
+#[cfg(any(feature = "axum", feature = "tonic"))]
 pub(crate) mod request_body;
 #[cfg(any(feature = "hyper", feature = "tonic"))]
-pub(crate) mod service;
-#[cfg(any(feature = "hyper", feature = "tonic"))]
-mod timeline;
+pub(crate) mod serve;
+#[cfg(feature = "hyper")]
+pub(crate) mod websocket;
 
+#[cfg(feature = "tonic")]
+pub(crate) use self::accept::ClosePort;
 pub use self::connections::{Connections, Incoming};
 pub use self::io::Connection;
+#[cfg(feature = "axum")]
+pub(crate) use self::linger::SILENCE;
 #[cfg(any(feature = "hyper", feature = "tonic"))]
-pub use self::timeline::Serve;
+pub use self::serve::Serve;

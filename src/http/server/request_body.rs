@@ -1,50 +1,29 @@
 //! A request's body as its handler reads it.
 
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::task::AtomicWaker;
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
-use crate::http::format;
-use crate::{BoxError, ShutdownInProgress};
+use crate::http::layer::Record;
+use crate::scope::{BoxError, ShutdownInProgress};
 
-/// Tells a call's request body that the call has been closed.
-#[derive(Default)]
-pub(super) struct RequestEnd {
-    error: OnceLock<ShutdownInProgress>,
-    reader: AtomicWaker,
-}
-
-impl RequestEnd {
-    pub(super) fn end(&self, error: &ShutdownInProgress) {
-        self.error.get_or_init(|| error.clone());
-        self.reader.wake();
-    }
-}
-
-/// A call's body fails once the call is closed, so that a task that reads it neither carries on nor
-/// takes the cut for the client's own end.
+/// It keeps its request counted, so a drain waits for a task that has been handed the request.
+///
+/// The body of a call also fails once the call's stream has been ended. Otherwise a task that reads
+/// it would carry on, or would take the cut for the client's own end.
 #[pin_project]
 pub(crate) struct RequestBody<B> {
     #[pin]
-    pub(crate) body: B,
-    pub(super) end: Option<Arc<RequestEnd>>,
-    #[cfg(feature = "hyper")]
-    pub(super) upload: Option<super::hyper::Upload>,
+    body: B,
+    record: Arc<Record>,
 }
 
 impl<B> RequestBody<B> {
-    #[inline]
-    pub(super) fn new(body: B, end: Option<Arc<RequestEnd>>) -> Self {
-        Self {
-            body,
-            end,
-            #[cfg(feature = "hyper")]
-            upload: None,
-        }
+    pub(crate) fn new(body: B, record: &Arc<Record>) -> Self {
+        Self { body, record: record.clone() }
     }
 }
 
@@ -52,39 +31,36 @@ impl<B: Body<Error: Into<BoxError>>> Body for RequestBody<B> {
     type Data = B::Data;
     type Error = BoxError;
 
-    #[inline]
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
-        let mut this = self.project();
-        let polled = this.body.as_mut().poll_frame(cx);
-        #[cfg(feature = "hyper")]
-        if let Some(upload) = this.upload {
-            if matches!(polled, Poll::Ready(None)) || this.body.is_end_stream() {
-                *this.upload = None;
-            } else {
-                upload.begin();
-            }
+        let this = self.project();
+        let polled = this.body.poll_frame(cx).map_err(Into::into);
+        if !this.record.client.is_call() {
+            return polled;
         }
-        let Some(end) = this.end else { return polled.map_err(Into::into) };
         if polled.is_pending() {
-            end.reader.register(cx.waker());
+            this.record.register_reader(cx);
         }
-        // Read last, because the reset that follows a close looks like a clean end.
-        match end.error.get() {
-            Some(error) => Poll::Ready(Some(Err(format::grpc::request_error(error.clone())))),
-            None => polled.map_err(Into::into),
-        }
+        // This is read last, because the reset that follows a close looks like a clean end.
+        this.record
+            .ended_with()
+            .map_or(polled, |error| Poll::Ready(Some(Err(for_a_call(error.clone())))))
     }
 
-    #[inline]
     fn is_end_stream(&self) -> bool {
         self.body.is_end_stream()
     }
 
-    #[inline]
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
     }
+}
+
+/// tonic passes a `Status` on as it is, and would turn any other error into UNKNOWN.
+fn for_a_call(error: ShutdownInProgress) -> BoxError {
+    #[cfg(feature = "tonic")]
+    let error = tonic::Status::from(error);
+    error.into()
 }

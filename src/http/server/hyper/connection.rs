@@ -1,203 +1,193 @@
-//! One connection's task, and when it stops waiting for another request.
+//! One connection's task.
 
+use std::any::Any;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, LazyLock};
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use ::hyper::body::Incoming;
 use ::hyper::service::service_fn;
 use bytes::Bytes;
-use http::{Extensions, Request, Response, Version};
+use futures_util::{FutureExt, TryFutureExt};
+use http::header::CONTENT_LENGTH;
+use http::{Method, Request, Response, StatusCode, Version};
 use http_body::Body;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{Instant, Sleep, sleep_until};
-use tower::ServiceExt;
-use tower_service::Service;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use super::Http1;
-use super::close::{self, Closer};
-use super::hang_up::{HangUpWatch, Upload};
-use super::socket::{Returned, Socket};
-use crate::BoxError;
-use crate::http::server::activity::{Activity, Watcher};
-use crate::http::server::request_body::RequestBody;
-use crate::http::server::{Connection, service};
-use crate::registry::contain;
+use super::activity::Activity;
+use super::socket::Socket;
+use crate::http::format;
+use crate::http::layer::{Record, ResponseFuture, ShutdownBody, ShutdownLayer};
+use crate::http::server::io::Connection;
+use crate::http::server::websocket;
+use crate::registry::{Listener, catch_panic};
+use crate::schedule::plan::Stage;
+use crate::scope::{BoxError, Scope};
 
-/// How long a client has to send a request's head: from connecting, or else from its first byte.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a new connection has to send its first request.
+const FIRST_REQUEST: Duration = Duration::from_secs(30);
 
-/// When the shutdown ends, a connection is closed only once it has been idle this long. A client
-/// that is using it may have another request on the way, and would not send it again.
+/// When the shutdown ends, an HTTP/1 connection is closed only once it has been idle this long. A
+/// client that is using it may have another request on the way, and would not send that again.
 const ONE_MORE_REQUEST: Duration = Duration::from_millis(250);
 
-/// Empty, but with room for seven entries, which its clones keep. A new map has room for three and
-/// would grow for every request, since we add three entries and so does axum's router.
-static PREALLOCATED: LazyLock<Extensions> = LazyLock::new(|| {
-    let mut extensions = Extensions::new();
-    extensions.insert(0u8);
-    extensions.insert(0u16);
-    extensions.insert(0u32);
-    extensions.insert(0u64);
-    extensions.clear();
-    extensions
-});
-
-pub(super) fn run<Io, Peer, In, S, B>(
+pub(super) fn run<Io, F, B, E>(
     builder: Arc<Builder<TokioExecutor>>,
-    mut activity: Activity,
-    (io, peer): (Box<Connection<Io>>, Option<Peer>),
-    hang_up: Option<HangUpWatch>,
-    app: S,
-    to_body: impl Fn(RequestBody<Incoming>) -> In + Send + 'static,
+    io: Connection<Io>,
+    layer: ShutdownLayer,
+    handler: impl Fn(Request<Incoming>, &Arc<Record>) -> F + Send + 'static,
+    go_away: Listener,
 ) -> impl Future<Output = ()> + Send
 where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    Peer: Clone + Send + Sync + 'static,
-    In: Send + 'static,
-    S: Service<Request<In>, Response = Response<B>> + Clone + Send + 'static,
-    S::Future: Send,
-    S::Error: Into<BoxError>,
+    F: Future<Output = Result<Response<B>, E>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    E: Into<BoxError> + 'static,
 {
-    activity.http1 = Some(Http1::default());
-    let activity = Arc::new(activity);
-    let (socket, returned) = Socket::new(io, activity.clone(), hang_up);
-    // Made now, so that a drain that begins before the task does is not missed.
-    let mut watcher = Watcher::new(activity.clone());
-    let service = service_fn(move |mut request: Request<Incoming>| {
-        let mut upload = None;
-        if request.version() <= Version::HTTP_11 {
-            let has_body = !request.body().is_end_stream();
-            activity.http1().begin_request(has_body);
-            upload = has_body.then(|| Upload::new(&activity));
-        }
-        let to_body = |body| to_body(RequestBody { upload, ..body });
-        if request.extensions().is_empty() {
-            *request.extensions_mut() = PREALLOCATED.clone();
-        }
-        if let Some(peer) = &peer {
-            request.extensions_mut().insert(peer.clone());
-        }
-        service::call(&activity, request, to_body, |request| app.clone().oneshot(request))
-    });
-    let mut idle = Idle::new();
+    let activity = Activity::new((io.get_ref() as &dyn Any).is::<TcpStream>());
+    let mut watch = Watch::new(activity.clone(), io.scope().clone(), go_away);
+    let socket = Socket::new(io, activity.clone(), &builder);
+    let service = service_fn(move |request| call(&activity, &layer, request, &handler));
 
     async move {
-        let closer = {
-            let mut hyper =
-                pin!(builder.serve_connection_with_upgrades(TokioIo::new(socket), service));
-            let mut sent_goaway = false;
-            poll_fn(|cx| {
-                watcher.poll(cx);
-                loop {
-                    if let Poll::Ready(result) = hyper.as_mut().poll(cx) {
-                        contain(|| {
-                            _ = result
-                                .inspect_err(|error| tracing::trace!(%error, "a connection failed"))
-                        });
-                        return Poll::Ready(Closer::Hyper);
-                    }
-                    if !watcher.activity.http1().is_http2.get() {
-                        return idle.poll(&watcher, cx).map(|()| Closer::Us);
-                    }
-                    idle.timer = None;
-                    if sent_goaway || !watcher.owes_goaway() {
-                        return Poll::Pending;
-                    }
-                    sent_goaway = true;
-                    hyper.as_mut().graceful_shutdown();
+        let mut hyper = pin!(builder.serve_connection_with_upgrades(TokioIo::new(socket), service));
+        poll_fn(|cx| {
+            loop {
+                if let Poll::Ready(result) = hyper.poll_unpin(cx) {
+                    catch_panic(|| {
+                        _ = result
+                            .inspect_err(|error| tracing::trace!(%error, "a connection failed"))
+                    });
+                    return Poll::Ready(());
                 }
-            })
-            .await
-        };
-        let activity = watcher.activity.clone();
-        drop((watcher, idle));
-        activity.http1().release();
-        // Boxed, so that an open connection does not pay for their state.
-        match returned.await {
-            Ok(Returned::Dropped(io)) => Box::pin(close::close(io, &activity, closer)).await,
-            Ok(Returned::WebSocket(socket)) => Box::pin(socket.run(&activity)).await,
-            Err(_) => {}
-        }
+                match ready!(watch.poll(cx)) {
+                    Action::ShutDownGracefully => hyper.as_mut().graceful_shutdown(),
+                    Action::Drop => return Poll::Ready(()),
+                }
+            }
+        })
+        .await;
     }
 }
 
-/// Times the gaps between the requests of an HTTP/1 connection.
-///
-/// hyper's own graceful shutdown will not do. It closes an idle connection at once, and marks a
-/// stream `Connection: close`.
-struct Idle {
-    state: State,
-    /// Whether a request has begun since the shutdown ended. It is the last.
-    is_last_request: bool,
-    timer: Option<Pin<Box<Sleep>>>,
+/// Passes a request through the layer, and tells the connection of it and of its response.
+fn call<F, B, E, H>(
+    activity: &Arc<Activity>,
+    layer: &ShutdownLayer,
+    request: Request<Incoming>,
+    handler: &H,
+) -> impl Future<Output = Result<Response<ShutdownBody<B>>, E>> + use<F, B, E, H>
+where
+    H: Fn(Request<Incoming>, &Arc<Record>) -> F,
+    F: Future<Output = Result<Response<B>, E>>,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let (version, is_connect) = (request.version(), request.method() == Method::CONNECT);
+    let http1 = (version <= Version::HTTP_11).then(|| activity.clone());
+    let is_last_request = layer.scope().stage() == Stage::Stopped;
+    let mut state = activity.state.lock();
+    state.has_had_request = true;
+    if http1.is_some() {
+        state.begin_request(!request.body().is_end_stream(), is_last_request);
+    }
+    drop(state);
+
+    let transport = http1.as_ref().map(|activity| Arc::downgrade(activity) as _);
+    ResponseFuture::start(layer, request, transport, handler).map_ok(move |response| {
+        let Some(activity) = http1 else { return response.map(ShutdownBody::revocable) };
+        let (head, body) = response.into_parts();
+        let has_length =
+            || body.size_hint().exact().is_some() || head.headers.contains_key(CONTENT_LENGTH);
+        if head.status == StatusCode::SWITCHING_PROTOCOLS
+            || (is_connect && head.status.is_success())
+        {
+            let record = body.record().filter(|_| format::websocket::is_upgrade(&head));
+            record.inspect(|record| websocket::begin(record));
+            let mut state = activity.state.lock();
+            (state.is_upgraded, state.websocket) = (true, record.cloned());
+        } else if version == Version::HTTP_10 && !has_length() {
+            activity.state.lock().is_undelimited = true;
+        }
+        Response::from_parts(head, body)
+    })
 }
 
-#[derive(Clone, Copy)]
-enum State {
-    /// Nothing has been read since it was accepted.
-    New(Instant),
-    InHead(Instant),
-    Busy,
-    Between(Instant),
+enum Action {
+    /// On HTTP/2 this sends GOAWAY. On HTTP/1 it closes the connection at once if it is idle, and
+    /// otherwise it would mark a stream `Connection: close`. So there it waits for an idle moment.
+    ShutDownGracefully,
+    Drop,
 }
 
-impl Idle {
-    fn new() -> Self {
-        Self { state: State::New(Instant::now()), is_last_request: false, timer: None }
+/// Decides when the connection should end.
+struct Watch {
+    activity: Arc<Activity>,
+    scope: Scope,
+    go_away: Listener,
+    owes_goaway: bool,
+    is_stopped: bool,
+    is_shutting_down: bool,
+    first_request: Option<Pin<Box<Sleep>>>,
+    idle: Option<Pin<Box<Sleep>>>,
+}
+
+impl Watch {
+    fn new(activity: Arc<Activity>, scope: Scope, go_away: Listener) -> Self {
+        Self {
+            is_stopped: scope.stage() == Stage::Stopped,
+            activity,
+            scope,
+            go_away,
+            owes_goaway: false,
+            is_shutting_down: false,
+            first_request: Some(Box::pin(sleep(FIRST_REQUEST))),
+            idle: None,
+        }
     }
 
-    /// Ready when the connection should be closed. Call it after each poll of hyper.
-    #[inline]
-    fn poll(&mut self, watcher: &Watcher, cx: &mut Context<'_>) -> Poll<()> {
-        let connection = watcher.activity.http1();
-        if connection.is_cut.get() {
-            return Poll::Ready(());
+    /// Call it after each poll of hyper.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Action> {
+        self.activity.task.register(cx.waker());
+        while self.go_away.poll_fired(cx).is_ready() {
+            self.go_away.rearm();
+            (self.owes_goaway, self.is_stopped) = (true, self.scope.stage() == Stage::Stopped);
         }
-        self.follow(connection, watcher.is_stopped());
-        let deadline = match self.state {
-            State::Between(_) if self.is_last_request => return Poll::Ready(()),
-            State::New(since) | State::Between(since) if watcher.is_stopped() => {
-                since + watcher.activity.scope().within_flush(ONE_MORE_REQUEST)
+        let state = self.activity.state.lock();
+        let (is_cut, has_had_request) = (state.is_cut, state.has_had_request);
+        let (is_http2, idle_since) = (state.is_http2, state.idle_since());
+        drop(state);
+
+        self.first_request.take_if(|_| has_had_request);
+        if is_cut
+            || self.first_request.as_mut().is_some_and(|timer| timer.poll_unpin(cx).is_ready())
+        {
+            return Poll::Ready(Action::Drop);
+        }
+        let is_due = match idle_since {
+            _ if self.is_shutting_down => false,
+            _ if is_http2 => self.owes_goaway,
+            Some(last_used) if self.is_stopped => {
+                last_used.is_none_or(|at| self.has_been_idle(at, cx))
             }
-            State::New(since) | State::InHead(since) => since + HEAD_TIMEOUT,
-            State::Between(_) | State::Busy => {
-                self.timer = None;
-                return Poll::Pending;
-            }
+            _ => false,
         };
-        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
-        if timer.deadline() != deadline {
-            timer.as_mut().reset(deadline);
+        if !is_due {
+            return Poll::Pending;
         }
-        timer.as_mut().poll(cx)
+        self.is_shutting_down = true;
+        // An idle client may not notice the close, so it must not be waited for.
+        self.activity.state.lock().may_be_uploading &= idle_since == Some(None);
+        Poll::Ready(Action::ShutDownGracefully)
     }
 
-    #[inline]
-    fn follow(&mut self, connection: &Http1, is_stopped: bool) {
-        if connection.began_request.get() {
-            connection.began_request.set(false);
-            self.is_last_request = is_stopped;
-            self.state = State::Busy;
-        }
-        let has_read = connection.has_read.get();
-        connection.has_read.set(false);
-        self.state = match self.state {
-            _ if connection.is_busy() => State::Busy,
-            State::Busy => State::Between(Instant::now()),
-            // hyper reads the rest of a body that the handler has ignored, which is no new request.
-            State::Between(_) if has_read && connection.request_had_body.get() => {
-                connection.request_had_body.set(false);
-                State::Between(Instant::now())
-            }
-            State::Between(_) if has_read => State::InHead(Instant::now()),
-            State::New(since) if has_read => State::InHead(since),
-            state => state,
-        };
+    fn has_been_idle(&mut self, since: Instant, cx: &mut Context<'_>) -> bool {
+        let deadline = since + self.scope.within_flush(ONE_MORE_REQUEST);
+        self.idle.insert(Box::pin(sleep_until(deadline))).poll_unpin(cx).is_ready()
     }
 }

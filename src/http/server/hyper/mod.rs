@@ -1,73 +1,60 @@
 //! Connections that we drive ourselves, with hyper-util's automatic builder.
 //!
-//! `connection` is one connection's task. hyper gets a `socket` that reports to `http1` and comes
-//! back when hyper is done, for `close`. After a WebSocket upgrade, the task goes on in `websocket`.
-//! `hang_up` notices a client that has left.
+//! `connection` is one connection's task. It leaves HTTP to hyper, and only decides when to ask hyper
+//! for a graceful shutdown. hyper gets a `socket`, which reports to `activity`. After a WebSocket
+//! upgrade, the socket passes its bytes through `upgraded`.
 
-mod close;
+mod activity;
 mod connection;
-mod hang_up;
-mod http1;
 mod socket;
-pub(crate) mod takeover;
-mod websocket;
+mod upgraded;
 
 use std::sync::Arc;
 
 use ::hyper::body::Incoming;
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt};
+use futures_util::Stream;
 use http::{Request, Response};
 use http_body::Body;
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tower_service::Service;
 
-use self::hang_up::HangUpWatch;
-pub(super) use self::hang_up::Upload;
-pub(super) use self::http1::{Http1, Http1Response};
-use super::activity::Activity;
-use super::request_body::RequestBody;
-use super::timeline::Accepting;
-use super::{Connections, Serve, listener};
-use crate::BoxError;
-use crate::http::ShutdownLayer;
+use super::accept::ClosePort;
+use super::serve::Serve;
+use crate::http::layer::{Record, ShutdownLayer};
+use crate::scope::BoxError;
 
-/// Serves each connection of `incoming`. Its peer goes into the extensions of its requests, and
-/// `to_body` gives their bodies the type that `service` takes. Only if it `keeps_wrapper` can we tell
-/// when a body has been read, which `hang_up` must know to take over from hyper.
-pub(crate) fn serve<Io, Peer, In, S, B>(
-    incoming: impl Stream<Item = (Io, Option<Peer>)> + Send + 'static,
-    service: S,
-    to_body: impl Fn(RequestBody<Incoming>) -> In + Copy + Send + 'static,
-    keeps_wrapper: bool,
+/// Serves each connection of `incoming` with the handler that comes with it.
+pub(crate) fn serve<Io, H, F, B, E>(
+    incoming: impl Stream<Item = (Io, H)> + Send + 'static,
     layer: ShutdownLayer,
 ) -> Serve
 where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    Peer: Clone + Send + Sync + 'static,
-    In: Send + 'static,
-    S: Service<Request<In>, Response = Response<B>> + Clone + Send + 'static,
-    S::Future: Send,
-    S::Error: Into<BoxError>,
+    H: Fn(Request<Incoming>, &Arc<Record>) -> F + Send + 'static,
+    F: Future<Output = Result<Response<B>, E>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    E: Into<BoxError> + 'static,
 {
-    let mut builder = Builder::new(TokioExecutor::new());
-    // WebSockets over HTTP/2 need it.
-    builder.http2().enable_connect_protocol();
-    builder.http1().half_close(keeps_wrapper);
-    let builder = Arc::new(builder);
+    let close_port = ClosePort::HalfwayThroughGrace;
+    let server =
+        Serve::new(&layer.clone(), incoming, close_port, |settings, connections, go_away| {
+            let builder = Arc::new(settings.hyper.expect("it is set below"));
+            move |(io, handler)| {
+                let (io, go_away) = (connections.wrap(io), go_away.listen());
+                tokio::spawn(connection::run(builder.clone(), io, layer.clone(), handler, go_away));
+            }
+        });
+    server.driven_by(axums_builder())
+}
 
-    let connections = Connections::new(layer.manager());
-    let (accepted, serving) = (connections.clone(), connections.clone());
-    let incoming = incoming.map(move |(io, peer)| (Box::new(accepted.wrap(io)), peer));
-    let accepting =
-        Accepting { closes_early: false, may_shake_hands: listener::may_shake_hands::<Io>() };
-    let layer = layer.served();
-    Serve::new(connections, incoming, accepting, move |client| {
-        let activity = Activity::new(serving.clone(), layer.clone());
-        let (builder, hang_up) = (builder.clone(), keeps_wrapper.then(HangUpWatch::default));
-        tokio::spawn(connection::run(builder, activity, client, hang_up, service.clone(), to_body));
-    })
+/// The settings of `axum::serve`, and a timer for those of the user's that need one.
+fn axums_builder() -> Builder<TokioExecutor> {
+    let mut builder = Builder::new(TokioExecutor::new());
+    // A timer turns on hyper's default header timeout, which would also close idle connections.
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(None);
+    // WebSockets over HTTP/2 need the CONNECT protocol.
+    builder.http2().timer(TokioTimer::new()).enable_connect_protocol();
+    builder
 }

@@ -1,174 +1,172 @@
 //! The connection as hyper sees it, and after an upgrade as the handler does.
 
+use std::any::Any;
 use std::io::{self, IoSlice};
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use hyper_util::rt::TokioExecutor;
+use hyper_util::server::conn::auto::Builder;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::oneshot;
+use tokio::net::TcpStream;
 
-use super::hang_up::HangUpWatch;
-use super::websocket::{self, HandlerEnd, WebSocket};
-use crate::http::server::Connection;
-use crate::http::server::activity::Activity;
+use super::activity::Activity;
+use super::upgraded::Upgraded;
+use crate::http::server::io::Connection;
+use crate::http::server::linger::{Linger, SILENCE};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
-/// What the connection's task gets back.
-pub(super) enum Returned<T> {
-    /// Nobody else will use it.
-    Dropped(Box<Connection<T>>),
-    WebSocket(Box<WebSocket<T>>),
-}
-
-pub(super) struct Socket<T> {
-    state: State<T>,
+pub(super) struct Socket<T: 'static> {
+    io: Io<T>,
     activity: Arc<Activity>,
-    /// What is left of the preface, while the input matches it.
-    preface: &'static [u8],
-    /// Absent if hyper watches for itself.
-    hang_up: Option<HangUpWatch>,
+    /// What is left of the preface, for as long as the input matches it.
+    preface: Option<&'static [u8]>,
+    /// The user's choice, if only one protocol is allowed. hyper-util ignores that setting on a
+    /// connection that may be upgraded.
+    must_be_http2: Option<bool>,
+    lingering: Option<Box<Linger>>,
 }
 
-enum State<T> {
-    Http(Box<Connection<T>>, oneshot::Sender<Returned<T>>),
-    WebSocket(Box<HandlerEnd<T>>),
+enum Io<T> {
+    Plain(Box<Connection<T>>),
+    WebSocket(Box<Upgraded<T>>),
+    /// It is this only while it changes from the first to the second.
     Gone,
-}
-
-impl<T> Socket<T> {
-    pub(super) fn new(
-        io: Box<Connection<T>>,
-        activity: Arc<Activity>,
-        hang_up: Option<HangUpWatch>,
-    ) -> (Self, oneshot::Receiver<Returned<T>>) {
-        let (give_back, returned) = oneshot::channel();
-        let state = State::Http(io, give_back);
-        (Self { state, activity, preface: HTTP2_PREFACE, hang_up }, returned)
-    }
-
-    #[inline]
-    fn note_read(&mut self, bytes: &[u8]) {
-        let connection = self.activity.http1();
-        connection.has_read.set(true);
-        connection.is_at_eof.set(bytes.is_empty());
-        if !self.preface.is_empty() {
-            let rest = self.preface.strip_prefix(&bytes[..bytes.len().min(self.preface.len())]);
-            connection.is_http2.set(rest.is_some_and(<[u8]>::is_empty));
-            self.preface = rest.unwrap_or_default();
-        }
-    }
 }
 
 /// Calls a method of whichever stream the socket is now.
 macro_rules! forward {
     ($socket:ident.$method:ident($($argument:expr),*)) => {
-        match &mut $socket.state {
-            State::Http(io, _) => Pin::new(&mut **io).$method($($argument),*),
-            State::WebSocket(end) => Pin::new(&mut **end).$method($($argument),*),
-            State::Gone => Poll::Ready(Err(io::ErrorKind::NotConnected.into())),
+        match &mut $socket.io {
+            Io::Plain(io) => Pin::new(&mut **io).$method($($argument),*),
+            Io::WebSocket(io) => Pin::new(&mut **io).$method($($argument),*),
+            Io::Gone => Poll::Ready(Err(io::ErrorKind::NotConnected.into())),
         }
     };
 }
 
-/// Each of hyper's turns ends in a flush or in a write that must wait, so those are where we look.
-impl<T: AsyncRead + Unpin> Socket<T> {
-    #[inline]
-    fn look_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        match (&mut self.state, &mut self.hang_up, self.activity.http1()) {
-            (State::Http(io, _), Some(watch), connection) if connection.has_open_request() => {
-                watch.look(connection, Pin::new(io), cx)
-            }
-            _ => Ok(()),
+impl<T> Socket<T> {
+    pub(super) fn new(
+        io: Connection<T>,
+        activity: Arc<Activity>,
+        builder: &Builder<TokioExecutor>,
+    ) -> Self {
+        let (http1, http2) = (builder.is_http1_available(), builder.is_http2_available());
+        Self {
+            io: Io::Plain(Box::new(io)),
+            activity,
+            preface: Some(HTTP2_PREFACE),
+            must_be_http2: (http1 != http2).then_some(http2),
+            lingering: None,
         }
     }
 
-    #[inline]
-    fn look_if_stalled<O>(
-        &mut self,
-        polled: Poll<io::Result<O>>,
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<O>> {
-        if polled.is_pending() {
-            self.look_for_hang_up(cx)?;
+    /// Finds out which protocol the client speaks, and fails if it is not allowed.
+    fn note_input(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let mut state = self.activity.state.lock();
+        state.note_input();
+        let Some(preface) = self.preface.take() else { return Ok(()) };
+        match preface.strip_prefix(&bytes[..bytes.len().min(preface.len())]) {
+            Some([]) => state.is_http2 = true,
+            Some(rest) => self.preface = Some(rest),
+            None => {}
         }
-        polled
+        if self.preface.is_none() && self.must_be_http2 == Some(!state.is_http2) {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "this version of HTTP is turned off",
+            ));
+        }
+        Ok(())
+    }
+
+    /// How an HTTP/1 connection waits for its client to stop sending, if it should. While the server
+    /// runs it does not, as under axum.
+    fn linger(&self) -> Option<Box<Linger>> {
+        let Io::Plain(io) = &self.io else { return None };
+        let is_open = io.scope().stage().is_open();
+        let state = self.activity.state.lock();
+        let first = if state.may_be_uploading { SILENCE } else { Duration::ZERO };
+        (!is_open && !state.is_http2 && !state.is_upgraded)
+            .then(|| Box::new(Linger::new(io.scope().policy().flush_timeout, first, SILENCE)))
     }
 }
 
-impl<T: AsyncRead + Unpin> AsyncRead for Socket<T> {
-    #[inline]
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> AsyncRead for Socket<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // An empty read would look like the end of the input, or wait while we hold a byte.
-        if buf.remaining() == 0 {
-            return Poll::Ready(Ok(()));
-        }
         let before = buf.filled().len();
-        match self.hang_up.as_mut().and_then(|watch| watch.unread.take()) {
-            Some(byte) => buf.put_slice(&[byte]),
-            None => ready!(forward!(self.poll_read(cx, buf)))?,
-        }
-        self.note_read(&buf.filled()[before..]);
-        Poll::Ready(Ok(()))
+        ready!(forward!(self.poll_read(cx, buf)))?;
+        Poll::Ready(match &buf.filled()[before..] {
+            [] => Ok(()),
+            bytes => self.note_input(bytes),
+        })
     }
 }
 
-impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Socket<T> {
-    #[inline]
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> AsyncWrite for Socket<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let written = forward!(self.poll_write(cx, buf));
-        self.look_if_stalled(written, cx)
+        forward!(self.poll_write(cx, buf))
     }
 
-    #[inline]
     fn poll_write_vectored(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = forward!(self.poll_write_vectored(cx, bufs));
-        self.look_if_stalled(written, cx)
+        forward!(self.poll_write_vectored(cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {
-        matches!(&self.state, State::Http(io, _) if io.is_write_vectored())
+        matches!(&self.io, Io::Plain(io) if io.is_write_vectored())
     }
 
     /// hyper calls this when it has written all that it had.
-    #[inline]
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let flushed = forward!(self.poll_flush(cx));
-        ready!(self.look_if_stalled(flushed, cx))?;
-        if let Some(ticket) = self.activity.http1().flushed(cx)
-            && let State::Http(io, give_back) = mem::replace(&mut self.state, State::Gone)
+        ready!(forward!(self.poll_flush(cx)))?;
+        if let Some(record) = self.activity.note_flush()
+            && let Io::Plain(io) = mem::replace(&mut self.io, Io::Gone)
         {
-            let unread = self.hang_up.as_ref().and_then(|watch| watch.unread);
-            let (websocket, handler_end) = websocket::begin(io, unread.as_slice(), ticket);
-            let _ = give_back.send(Returned::WebSocket(Box::new(websocket)));
-            self.state = State::WebSocket(Box::new(handler_end));
+            self.io = Io::WebSocket(Box::new(Upgraded::new(*io, record)));
         }
-        Poll::Ready(self.look_for_hang_up(cx))
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        forward!(self.poll_shutdown(cx))
+        if self.lingering.is_none() {
+            ready!(forward!(self.poll_shutdown(cx)))?;
+            self.lingering = self.linger();
+        }
+        match &mut *self {
+            Self { io: Io::Plain(io), lingering: Some(linger), .. } => {
+                linger.poll(Pin::new(io), cx).map(Ok)
+            }
+            _ => Poll::Ready(Ok(())),
+        }
     }
 }
 
 impl<T> Drop for Socket<T> {
     fn drop(&mut self) {
-        if let State::Http(io, give_back) = mem::replace(&mut self.state, State::Gone) {
-            let _ = give_back.send(Returned::Dropped(io));
+        // To an HTTP/1.0 client, such as an older nginx, an orderly close means "complete". With no
+        // time to linger, the system closes with a reset instead.
+        if let Io::Plain(io) = &self.io
+            && let Some(tcp) = (io.get_ref() as &dyn Any).downcast_ref::<TcpStream>()
+            && self.activity.state.lock().is_undelimited
+        {
+            let _ = SockRef::from(tcp).set_linger(Some(Duration::ZERO));
         }
     }
 }

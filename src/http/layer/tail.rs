@@ -1,0 +1,108 @@
+//! The last frames of a body whose source is gone, and the error that follows them, if there is one.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+
+use super::record::{Deadline, Record};
+use crate::http::format::End;
+use crate::scope::BoxError;
+
+/// Some clients drop the data that reaches them together with a break, and a reset discards what the
+/// system has yet to send. So a body that we break waits this long after its last byte.
+const PAUSE_BEFORE_BREAK: Duration = Duration::from_millis(250);
+
+pub(super) type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+
+#[derive(Default)]
+pub(super) struct Tail {
+    frames: VecDeque<Frame<Bytes>>,
+    failure: Option<(BoxError, Wait)>,
+}
+
+/// hyper discards what it has not written when a body fails. So the error waits for these, in turn.
+enum Wait {
+    /// hyper, or a compressing layer, flushes when a body is pending.
+    ForATurn,
+    /// If the client has stalled, the deadline ends this.
+    ForWrites(Deadline),
+    Pause(Deadline),
+    Over,
+}
+
+impl Tail {
+    pub(super) fn of(frames: impl IntoIterator<Item = Frame<Bytes>>) -> Self {
+        let has_content = |frame: &Frame<Bytes>| frame.data_ref().is_none_or(|it| !it.is_empty());
+        Self { frames: frames.into_iter().filter(has_content).collect(), failure: None }
+    }
+
+    /// `end.is_broken` is for the caller to act on, with [`Self::then_fail`].
+    pub(super) fn of_end(end: End) -> Self {
+        Self::of([Frame::data(end.data)].into_iter().chain(end.trailers.map(Frame::trailers)))
+    }
+
+    pub(super) fn then_fail(self, error: BoxError) -> Self {
+        Self { failure: Some((error, Wait::ForATurn)), ..self }
+    }
+
+    pub(super) fn will_fail(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.frames.is_empty() && self.failure.is_none()
+    }
+
+    pub(super) fn size_hint(&self) -> SizeHint {
+        let lengths = self.frames.iter().map(|frame| Some(frame.data_ref()?.len() as u64));
+        let length = lengths.sum::<Option<u64>>().filter(|_| self.failure.is_none());
+        length.map_or_else(SizeHint::default, SizeHint::with_exact)
+    }
+
+    /// `record` is given by the outermost layer alone, since only it sees what is written.
+    /// `will_reset` says that the break will reach the client as a reset.
+    pub(super) fn poll(
+        &mut self,
+        record: Option<&Arc<Record>>,
+        will_reset: bool,
+        cx: &mut Context<'_>,
+    ) -> Polled {
+        if let Some(frame) = self.frames.pop_front() {
+            return Poll::Ready(Some(Ok(frame)));
+        }
+        while let Some((_, wait)) = &mut self.failure {
+            record.inspect(|record| record.register_sender(cx));
+            match (&*wait, record) {
+                (Wait::ForATurn, _) => {
+                    *wait = record.map_or(Wait::Over, Self::wait_for_writes);
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                (Wait::Over, _) | (_, None) => break,
+                (_, Some(record)) if record.is_overdue() => break,
+                (Wait::ForWrites(until) | Wait::Pause(until), _) if until.has_passed() => break,
+                (Wait::ForWrites(_), Some(record)) if record.has_unwritten() => {
+                    return Poll::Pending;
+                }
+                (Wait::ForWrites(_), Some(record))
+                    if will_reset || record.ended_with().is_some() =>
+                {
+                    let pause = record.work.scope().within_flush(PAUSE_BEFORE_BREAK);
+                    *wait = Wait::Pause(record.deadline_in(pause));
+                }
+                (Wait::ForWrites(_), _) => break,
+                (Wait::Pause(_), _) => return Poll::Pending,
+            }
+        }
+        Poll::Ready(self.failure.take().map(|(error, _)| Err(error)))
+    }
+
+    fn wait_for_writes(record: &Arc<Record>) -> Wait {
+        record.transport().inspect(|transport| transport.hold_until_flushed(record.unwritten()));
+        Wait::ForWrites(record.deadline_in(record.work.scope().policy().flush_timeout))
+    }
+}

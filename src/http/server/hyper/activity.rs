@@ -1,0 +1,114 @@
+//! What a connection is doing, which hyper does not say.
+
+use std::mem;
+use std::sync::Arc;
+
+use futures_util::task::AtomicWaker;
+use tokio::time::Instant;
+
+use crate::http::layer::{Record, Transport, Unwritten};
+use crate::sync::Mutex;
+
+pub(super) struct Activity {
+    can_reset: bool,
+    pub(super) state: Mutex<State>,
+    /// The connection's task, which is woken to cut it.
+    pub(super) task: AtomicWaker,
+}
+
+/// All but the first two fields are about HTTP/1 alone.
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) has_had_request: bool,
+    pub(super) is_http2: bool,
+
+    /// Requests whose response bodies hyper has not finished with.
+    open: usize,
+    /// What hyper has been given and may not have written.
+    unflushed: Vec<Unwritten>,
+    /// Whether part of the next request's head has been read.
+    is_in_head: bool,
+    /// Whether the client may still be sending the body of the latest request.
+    pub(super) may_be_uploading: bool,
+    /// Whether the client is to get no time for another request once this one is answered.
+    is_last_request: bool,
+    /// When the connection was made, or last finished a response. `None` after its last request.
+    last_used: Option<Instant>,
+
+    /// Whether a response is under way that only the end of the connection delimits.
+    pub(super) is_undelimited: bool,
+    /// Whether the connection no longer carries HTTP, or is about to stop doing so.
+    pub(super) is_upgraded: bool,
+    /// A WebSocket's request, until the response that upgrades to it has been written.
+    pub(super) websocket: Option<Arc<Record>>,
+    pub(super) is_cut: bool,
+}
+
+impl State {
+    pub(super) fn begin_request(&mut self, has_body: bool, is_last_request: bool) {
+        self.open += 1;
+        (self.is_in_head, self.may_be_uploading) = (false, has_body);
+        self.is_last_request = is_last_request;
+    }
+
+    fn is_answering(&self) -> bool {
+        self.open > 0 || !self.unflushed.is_empty()
+    }
+
+    /// Input that follows a request with a body may be the rest of that body, and not a new head.
+    pub(super) fn note_input(&mut self) {
+        self.is_in_head |= !self.is_answering() && !self.may_be_uploading;
+    }
+
+    /// `None` while it is in use. Otherwise when it was last used, if its client may use it again.
+    pub(super) fn idle_since(&self) -> Option<Option<Instant>> {
+        (!self.is_answering() && !self.is_in_head).then_some(self.last_used)
+    }
+}
+
+impl Activity {
+    pub(super) fn new(can_reset: bool) -> Arc<Self> {
+        let state = State { last_used: Some(Instant::now()), ..State::default() };
+        Arc::new(Self { can_reset, state: Mutex::new(state), task: AtomicWaker::new() })
+    }
+
+    /// Everything that hyper had buffered is with the system now. Returns the request of a WebSocket
+    /// that begins here.
+    pub(super) fn note_flush(&self) -> Option<Arc<Record>> {
+        let mut state = self.state.lock();
+        let written = mem::take(&mut state.unflushed);
+        if written.is_empty() || state.open > 0 {
+            drop(state);
+            return None;
+        }
+        // hyper does not flush after a body that has failed or was cut, so this one was whole.
+        state.is_undelimited = false;
+        state.last_used = (!state.is_last_request).then(Instant::now);
+        let websocket = state.websocket.take();
+        drop(state);
+        websocket
+    }
+}
+
+impl Transport for Activity {
+    fn can_reset(&self) -> bool {
+        self.can_reset
+    }
+
+    fn hold_until_flushed(&self, unwritten: Unwritten) {
+        self.state.lock().unflushed.push(unwritten);
+    }
+
+    fn finish_response(&self, unwritten: Unwritten, was_closed: bool) {
+        let mut state = self.state.lock();
+        state.open -= 1;
+        state.unflushed.push(unwritten);
+        // Its client has just been told to come back later, and not at once.
+        state.is_last_request |= was_closed;
+    }
+
+    fn cut(&self) {
+        self.state.lock().is_cut = true;
+        self.task.wake();
+    }
+}

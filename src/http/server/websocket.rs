@@ -1,0 +1,147 @@
+//! The one way in which a WebSocket is closed.
+//!
+//! The handler has the socket's two halves, and uses them directly. At the close we take the writing
+//! half from it, so that the Close frame goes out whatever the handler is doing. The handler keeps
+//! the reading half, and so gets every message that the client has sent, and then its reply.
+//!
+//! The halves are those of an HTTP/1 connection of ours where there is one, and otherwise those of
+//! the socket that `axum::websocket` wraps.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use crate::http::layer::Record;
+use crate::registry::{Outcome, Reason};
+use crate::schedule::plan::Stage;
+use crate::scope::ShutdownInProgress;
+use crate::stream::RevocableCell;
+
+/// The client waits for us to close our half. A handler that is reading gets this long to end the
+/// handshake in the usual order first.
+const HANDLER_ENDS_HANDSHAKE: Duration = Duration::from_millis(250);
+
+/// We cannot see a handler's task, so it gets this long to clean up after it has dropped its socket.
+const CLEAN_UP: Duration = Duration::from_millis(250);
+
+pub(crate) trait Writer: Send {
+    fn is_between_messages(&self) -> bool;
+
+    /// Sends and flushes Close 1012, unless the handler has sent a Close of its own.
+    fn send_close(&mut self, error: &ShutdownInProgress) -> impl Future<Output = ()> + Send;
+
+    /// Tells the client that nothing more will come.
+    fn finish(&mut self) -> impl Future<Output = ()> + Send;
+}
+
+pub(crate) trait Reader: Send {
+    /// Discards input until the client has closed or fallen silent. Closing a connection that has
+    /// unread input would reset it, and the client could lose our last frames.
+    fn discard_the_rest(&mut self) -> impl Future<Output = ()> + Send;
+}
+
+pub(crate) struct Halves<R, W> {
+    pub(crate) reader: RevocableCell<R>,
+    pub(crate) writer: RevocableCell<W>,
+    is_closing: AtomicBool,
+}
+
+impl<R, W> Halves<R, W> {
+    /// If so, the handler may finish the message that it is sending, and must not begin another.
+    pub(crate) fn is_closing(&self) -> bool {
+        // Relaxed is enough. A handler that misses it sends one more message, before the Close frame.
+        self.is_closing.load(Ordering::Relaxed)
+    }
+}
+
+/// The handler's share of a socket. Dropping it says that the handler is done with the socket.
+pub(crate) struct HandlerEnd<R, W> {
+    pub(crate) halves: Arc<Halves<R, W>>,
+    _in_use: oneshot::Sender<()>,
+}
+
+/// Our share of a socket. The halves are dropped with whichever share goes last.
+pub(crate) struct Closer<R, W> {
+    halves: Arc<Halves<R, W>>,
+    handler_is_done: oneshot::Receiver<()>,
+}
+
+pub(crate) fn share<R, W>(reader: R, writer: W) -> (HandlerEnd<R, W>, Closer<R, W>) {
+    let (reader, writer) = (RevocableCell::new(Some(reader)), RevocableCell::new(Some(writer)));
+    let halves = Arc::new(Halves { reader, writer, is_closing: AtomicBool::new(false) });
+    let (_in_use, handler_is_done) = oneshot::channel();
+    (HandlerEnd { halves: halves.clone(), _in_use }, Closer { halves, handler_is_done })
+}
+
+/// Counts the request as a stream that ends by itself when its socket is dropped.
+pub(crate) fn begin(record: &Arc<Record>) {
+    record.work.become_stream();
+    record.work.count_as(Outcome::Finished);
+    record.begin_stream();
+}
+
+impl<R: Reader, W: Writer> Closer<R, W> {
+    /// Runs until the handler is done with the socket, the flush timeout has passed, or `cut` resolves.
+    pub(crate) async fn run(self, record: Arc<Record>, cut: impl Future<Output = ()>) {
+        let halves = self.halves.clone();
+        let overdue = poll_fn(|cx| {
+            record.register_sender(cx);
+            if record.is_overdue() { Poll::Ready(()) } else { Poll::Pending }
+        });
+        tokio::select! {
+            () = self.close(&record) => return,
+            () = overdue => {}
+            () = cut => {}
+        }
+        // The connection must close now, even if the handler keeps its share.
+        drop(halves.writer.take_if(|_| true, Waker::noop()));
+        drop(halves.reader.take_if(|_| true, Waker::noop()));
+    }
+
+    async fn close(self, record: &Arc<Record>) {
+        let (halves, scope) = (self.halves, record.work.scope());
+        let handler_is_done = self.handler_is_done.map(drop).shared();
+        let closed = poll_fn(|cx| {
+            record.register_sender(cx);
+            record.check_for_close().map_or(Poll::Pending, Poll::Ready)
+        });
+        let error = tokio::select! {
+            biased;
+            error = closed => error,
+            // A handler that lets go during a drain, or after a stream of its own was closed, has
+            // most likely done so because of that.
+            () = handler_is_done.clone() => {
+                let is_draining = || (scope.stage() >= Stage::Draining).then(|| scope.error(Reason::Closed));
+                let Some(error) = record.cut_short().or_else(is_draining) else { return };
+                error
+            }
+        };
+
+        record.start_flush_timeout();
+        halves.is_closing.store(true, Ordering::Relaxed);
+        let mut writer = tokio::select! {
+            biased;
+            writer = halves.writer.take_when(W::is_between_messages) => writer,
+            // It has let go in the middle of a message, and no Close frame can follow that.
+            () = handler_is_done.clone() => return,
+        };
+        writer.send_close(&error).await;
+        let _ = timeout(HANDLER_ENDS_HANDSHAKE, handler_is_done.clone()).await;
+        writer.finish().await;
+
+        handler_is_done.await;
+        let rest = async {
+            if let Some(mut reader) = halves.reader.take_if(|_| true, Waker::noop()) {
+                reader.discard_the_rest().await;
+            }
+            drop(writer);
+        };
+        tokio::join!(rest, sleep(scope.within_flush(CLEAN_UP)));
+    }
+}

@@ -1,0 +1,271 @@
+//! The public handle, to which a program adds its parts.
+
+use std::future::pending;
+use std::time::Duration;
+use std::{fmt, mem};
+
+use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
+
+use super::hooks::{Hook, Phase};
+use super::parts::{Parts, Registered, Server};
+use super::report::{HookFailure, LifecycleReport};
+use super::run;
+use super::workers::{Stop, Worker};
+use crate::manager::ShutdownManager;
+use crate::registry::catch_panic;
+use crate::schedule::plan::Stage;
+use crate::scope::{BoxError, Trigger};
+use crate::signal::{Listener, TRIGGER_CONFLICT};
+use crate::sync::Mutex;
+
+/// Named hooks and [workers](Self::worker) in ordered [phases](Phase), under one deadline.
+///
+/// Hooks of one phase run concurrently, each as a task. A hook is a future, so it does nothing until
+/// its turn.
+#[must_use = "nothing starts, and registered managers admit nothing, until it is run"]
+pub struct Lifecycle {
+    deadline: Duration,
+    hurried: CancellationToken,
+    parts: Mutex<Parts>,
+}
+
+impl Lifecycle {
+    /// A lifecycle that has 25 seconds to stop, which is inside Kubernetes' default of 30.
+    pub fn new() -> Self {
+        Self::with_deadline(Duration::from_secs(25))
+    }
+
+    /// A lifecycle that [hurries](Self::hurried) when stopping has taken this long.
+    pub fn with_deadline(deadline: Duration) -> Self {
+        Self { deadline, hurried: CancellationToken::new(), parts: Mutex::default() }
+    }
+
+    /// Adds a start hook. If it fails or panics, what had started is stopped in reverse.
+    ///
+    /// For a future with another error type, write `async { Ok(future.await?) }`.
+    pub fn on_start(
+        &self,
+        phase: Phase,
+        name: impl AsRef<str>,
+        hook: impl Future<Output = Result<(), BoxError>> + Send + 'static,
+    ) -> &Self {
+        let hook = Hook { name: name.as_ref().into(), future: hook.boxed() };
+        self.parts.lock().phases.entry(phase).or_default().start.push(hook);
+        self
+    }
+
+    /// Adds a hook that runs once every phase has started and admission is open. This is the place
+    /// to tell systemd or a service registry that the process is ready.
+    ///
+    /// If it fails or panics, the process stops in order. It does not run after a start that did not
+    /// complete. If it is still running when the stop begins, it is dropped, which is no failure.
+    ///
+    /// ```
+    /// use stream_shutdown::ShutdownManager;
+    /// use stream_shutdown::lifecycle::Lifecycle;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// let lifecycle = Lifecycle::new();
+    /// let streams = ShutdownManager::close_immediately().register_shutdown(&lifecycle);
+    /// lifecycle.on_ready("self-test", async move {
+    ///     drop(streams.admit()?);
+    ///     streams.shutdown();
+    ///     Ok(())
+    /// });
+    /// assert!(lifecycle.run().await.failures().is_empty());
+    /// # }
+    /// ```
+    pub fn on_ready(
+        &self,
+        name: impl AsRef<str>,
+        hook: impl Future<Output = Result<(), BoxError>> + Send + 'static,
+    ) -> &Self {
+        let hook = Hook { name: name.as_ref().into(), future: hook.boxed() };
+        self.parts.lock().ready.push(hook);
+        self
+    }
+
+    /// Adds a stop hook. If it fails, panics or hangs, that is reported and the others still run.
+    ///
+    /// After a start that did not complete, it runs only if its phase was reached and no start hook
+    /// of the same name and phase is among those that did not succeed.
+    pub fn on_stop(
+        &self,
+        phase: Phase,
+        name: impl AsRef<str>,
+        hook: impl Future<Output = Result<(), BoxError>> + Send + 'static,
+    ) -> &Self {
+        let hook = Hook { name: name.as_ref().into(), future: hook.boxed() };
+        self.parts.lock().phases.entry(phase).or_default().stop.push(hook);
+        self
+    }
+
+    /// Adds a long-lived task, such as a projector or a consumer.
+    ///
+    /// It starts when the start hooks of its phase have succeeded. When the phase stops, its [`Stop`]
+    /// resolves, and it is awaited along with the phase's stop hooks, under the same
+    /// [timeout](Self::phase_timeout).
+    ///
+    /// It is [admitted work](crate::Permit::run), so it can track a stream while later phases are still
+    /// starting. The worker itself keeps no drain waiting.
+    ///
+    /// If it fails, panics or returns while the process should be running, readiness fails, the
+    /// process stops in order, and the report names it. Once the process is stopping it may return
+    /// early, and a [`ShutdownInProgress`](crate::ShutdownInProgress) from a stream that it reads is no failure.
+    ///
+    /// ```
+    /// use stream_shutdown::lifecycle::{Lifecycle, Phase};
+    ///
+    /// # async fn project_next_batch() -> std::io::Result<()> { Err(std::io::Error::other("no disk")) }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// let lifecycle = Lifecycle::new();
+    /// lifecycle.worker(Phase::WORKERS, "projector", |stop| async move {
+    ///     while !stop.is_requested() {
+    ///         project_next_batch().await?;
+    ///     }
+    ///     Ok(())
+    /// });
+    /// let report = lifecycle.run().await;
+    /// assert_eq!(report.failures()[0].name(), "projector");
+    /// # }
+    /// ```
+    pub fn worker<F>(
+        &self,
+        phase: Phase,
+        name: impl AsRef<str>,
+        work: impl FnOnce(Stop) -> F + Send + 'static,
+    ) -> &Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let name = name.as_ref().into();
+        let worker = Worker { name, work: Box::new(|stop| work(stop).boxed()) };
+        self.parts.lock().phases.entry(phase).or_default().workers.push(worker);
+        self
+    }
+
+    /// Sets how long a phase may take to stop. Hooks and workers that are still running then are
+    /// dropped, and in [`Phase::STREAMS`] managers are forced.
+    ///
+    /// By default hooks get ten seconds, and managers as long as their policy says.
+    pub fn phase_timeout(&self, phase: Phase, timeout: Duration) -> &Self {
+        self.parts.lock().phases.entry(phase).or_default().timeout = Some(timeout);
+        self
+    }
+
+    /// Resolves when the deadline passes or a second signal arrives, and never after a stop that
+    /// was on time. Managers are then forced, and each phase that is left gets half a second.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe.
+    pub fn hurried(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
+        self.hurried.clone().cancelled_owned()
+    }
+
+    /// Starts, waits for a signal, and stops. A second signal [hurries](Self::hurried), and one that
+    /// comes a second or more after that ends the process at once. The signals are those of
+    /// [`shutdown_on_signal`](ShutdownManager::shutdown_on_signal).
+    ///
+    /// It also stops when a [worker](Self::worker) or a registered server does, or when a registered
+    /// manager that is not a scope is shut down directly.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the running hooks, workers and servers, and runs no stop hook.
+    pub async fn run(self) -> LifecycleReport {
+        let signals = Listener::new().map_err(|error| {
+            self.parts.lock().failures.push(HookFailure::new("signals".into(), error))
+        });
+        let Ok(signals) = signals else { return self.run_until(pending()).await };
+
+        let hurried = self.hurried.clone();
+        let hurry = async {
+            signals.force_requested().await;
+            hurried.cancel();
+            pending().await
+        };
+        let note_deadline = async {
+            hurried.cancelled().await;
+            signals.note_forced();
+            pending().await
+        };
+        let report = tokio::select! {
+            report = self.run_until(signals.stop_requested()) => report,
+            never = hurry => never,
+            never = note_deadline => never,
+        };
+        if report.hurried {
+            signals.note_forced();
+        }
+        report
+    }
+
+    /// Like [`run`](Self::run), but it stops when `stop` resolves, and does not listen for signals.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> LifecycleReport {
+        let parts = mem::take(&mut *self.parts.lock());
+        run::run(parts, stop, self.deadline, self.hurried).await
+    }
+
+    pub(crate) fn register(&self, manager: &ShutdownManager, server: Option<Server>) {
+        let scope = manager.as_scope();
+        let (name, timing) = (&scope.policy().name, scope.policy().timing());
+        let stages = [timing.delay, timing.grace, timing.spread].into_iter().flatten();
+        let needs = stages.fold(scope.policy().flush_timeout, Duration::saturating_add);
+        if needs > self.deadline {
+            let deadline = self.deadline;
+            catch_panic(|| {
+                tracing::warn!(
+                    scope = &**name,
+                    ?needs,
+                    ?deadline,
+                    "the policy does not fit the deadline"
+                );
+            });
+        }
+        scope.set_base_stage(Some(Stage::Starting));
+        let conflict = !scope.claim(Trigger::Lifecycle);
+
+        let mut parts = self.parts.lock();
+        if conflict {
+            parts.failures.push(HookFailure::new(name.clone(), TRIGGER_CONFLICT));
+        }
+        // A manager that is registered on its own and again through a server is reported once.
+        let same = |other: &Registered| other.manager.as_scope() == manager.as_scope();
+        match parts.managers.iter().position(same) {
+            Some(_) if server.is_none() => {}
+            Some(at) if parts.managers[at].server.is_none() => parts.managers[at].server = server,
+            _ => parts.managers.push(Registered { manager: manager.clone(), server }),
+        }
+    }
+}
+
+impl Default for Lifecycle {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Lifecycle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lifecycle").field("deadline", &self.deadline).finish_non_exhaustive()
+    }
+}
+
+/// # In a lifecycle
+impl ShutdownManager {
+    /// Puts this manager in [`Phase::STREAMS`], and returns it.
+    ///
+    /// It admits nothing until every start hook has succeeded, and is unready from the moment the
+    /// lifecycle begins to stop. Later phases wait until its streams are released and its
+    /// servers have flushed, or for its
+    /// [flush timeout](crate::Builder::flush_timeout).
+    ///
+    /// The lifecycle listens for signals. If [the manager does](Self::shutdown_on_signal), the
+    /// lifecycle does not start, and its report says why.
+    pub fn register_shutdown(&self, lifecycle: &Lifecycle) -> Self {
+        lifecycle.register(self, None);
+        self.clone()
+    }
+}

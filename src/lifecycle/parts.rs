@@ -1,0 +1,37 @@
+//! What has been added to a lifecycle that has yet to run.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::hooks::{Hook, Phase};
+use super::report::HookFailure;
+use super::workers::Worker;
+use crate::manager::ShutdownManager;
+use crate::scope::ShutdownReport;
+
+#[derive(Default)]
+pub(super) struct Parts {
+    pub(super) phases: BTreeMap<Phase, Hooks>,
+    pub(super) ready: Vec<Hook>,
+    pub(super) managers: Vec<Registered>,
+    /// Registrations that were refused.
+    pub(super) failures: Vec<HookFailure>,
+}
+
+/// The parts of one phase.
+#[derive(Default)]
+pub(super) struct Hooks {
+    pub(super) start: Vec<Hook>,
+    pub(super) workers: Vec<Worker>,
+    pub(super) stop: Vec<Hook>,
+    pub(super) timeout: Option<Duration>,
+}
+
+pub(crate) type Server = BoxFuture<'static, std::io::Result<ShutdownReport>>;
+
+pub(super) struct Registered {
+    pub(super) manager: ShutdownManager,
+    pub(super) server: Option<Server>,
+}

@@ -1,0 +1,106 @@
+//! All the shards of one scope.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::page::Origin;
+use super::shard::{Home, Owner, Shard};
+use super::slot::{Kind, Slot};
+use super::tally::{Reason, Tally};
+use super::wakers::Wakers;
+use crate::sync::{self, Mutex};
+
+/// A stream or a permit that asks for a slot.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub(crate) kind: Kind,
+    pub(crate) origin: Origin,
+    pub(crate) expires_at: Option<Instant>,
+    /// If not, the slot is closed from the start, with [`Reason::Refused`]. It is then only held.
+    pub(crate) is_open: bool,
+}
+
+pub(crate) struct Registry(Box<[Arc<Mutex<Shard>>]>);
+
+impl Registry {
+    /// `shards` is a power of two.
+    pub(crate) fn new(shards: usize) -> Self {
+        Self((0..shards).map(|_| Arc::default()).collect())
+    }
+
+    /// Gives out a slot if `is_admitted` says so, and returns it with `must_notify`. Both functions
+    /// are called under the shard's lock.
+    pub(crate) fn insert(
+        &self,
+        entry: Entry,
+        is_admitted: impl FnOnce() -> bool,
+        owner: impl FnOnce() -> Owner,
+    ) -> Option<(Slot, bool)> {
+        let shared = &self.0[sync::thread_number() & (self.0.len() - 1)];
+        let mut shard = shared.lock();
+        if !is_admitted() {
+            return None;
+        }
+        let home = |page| Home { shard: shared.clone(), page, owner: owner() };
+        let (page, number) = shard.insert(entry.origin, entry.is_open, home);
+        let slot = Slot::new(page, number, entry.kind);
+        // The timer must hear of an expiry that is earlier than any that it knows.
+        let expires_first =
+            entry.expires_at.is_some_and(|at| shard.expiries.insert(slot.place(), at));
+        Some((slot, expires_first || shard.must_notify()))
+    }
+
+    /// Closes up to `limit` slots, and returns how many it closed.
+    pub(crate) fn close(&self, limit: usize, reason: Reason, wakers: &mut Wakers) -> usize {
+        self.0.iter().fold(0, |done, shard| done + shard.lock().close(limit - done, reason, wakers))
+    }
+
+    /// Closes up to `limit` slots whose lifetime is over, and returns how many it closed.
+    pub(crate) fn expire(&self, limit: usize, now: Instant, wakers: &mut Wakers) -> usize {
+        self.0.iter().fold(0, |done, shard| done + shard.lock().expire(limit - done, now, wakers))
+    }
+
+    /// Counts something that has no slot of its own.
+    pub(crate) fn record(&self, change: impl FnOnce(&mut Tally)) {
+        change(&mut self.0[0].lock().tally);
+    }
+
+    /// Reads the counts, and changes nothing.
+    pub(crate) fn peek(&self) -> Tally {
+        self.0.iter().fold(Tally::default(), |sum, shard| sum.plus(shard.lock().tally))
+    }
+
+    /// Returns the counts and the next expiry. From now on, a shard that becomes empty or stops
+    /// being empty returns `must_notify`.
+    pub(crate) fn count(&self) -> (Tally, Option<Instant>) {
+        let (mut sum, mut next_expiry) = (Tally::default(), None);
+        for shard in &self.0 {
+            let mut shard = shard.lock();
+            shard.counted_as = Some(shard.occupancy());
+            sum = sum.plus(shard.tally);
+            next_expiry =
+                shard.expiries.first().map(|(at, _)| at).into_iter().chain(next_expiry).min();
+        }
+        (sum, next_expiry)
+    }
+
+    /// Until the next count, nobody wants to hear that a shard has become empty or stopped being so.
+    pub(crate) fn stop_notifying(&self) {
+        self.0.iter().for_each(|shard| shard.lock().counted_as = None);
+    }
+
+    /// The origins of up to `limit` held slots.
+    pub(crate) fn held(&self, limit: usize) -> Vec<Origin> {
+        let mut origins = Vec::new();
+        for shard in &self.0 {
+            origins.extend(shard.lock().held().take(limit - origins.len()));
+        }
+        origins
+    }
+
+    /// Frees the pages of a registry that holds no slot. They would keep their owner alive.
+    pub(crate) fn free_pages(&self) {
+        self.0.iter().for_each(|shard| shard.lock().free_pages());
+    }
+}

@@ -1,0 +1,236 @@
+//! The part of a scope that the tree's lock guards, and what can be worked out from it alone.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::periods::Periods;
+use super::shared::Shared;
+use super::snapshot::{Line, ReportCell, Snapshot};
+use super::status::Status;
+use super::turn::Turn;
+use crate::registry::{Event, Tally};
+use crate::schedule::pace::Pace;
+use crate::schedule::plan::{Plan, Stage, Strength};
+
+/// A node's key in its tree.
+pub(super) type Id = usize;
+
+/// What a scope has been told itself.
+#[derive(Default)]
+pub(super) struct Orders {
+    pub(super) stop: Option<Plan>,
+    /// The stage to be in while there is no stop, in place of running.
+    pub(super) base_stage: Option<Stage>,
+    pub(super) hand_over: Option<Arc<str>>,
+}
+
+/// A scope's own orders merged with its parent's. This is all that its children depend on.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct InForce {
+    pub(super) plan: Option<Plan>,
+    base_stage: Option<Stage>,
+    hand_over: Option<Arc<str>>,
+    /// The nearest scope, this one included, that was stopped on its own.
+    pub(super) leader: Id,
+    /// The scope whose pace it shares: the nearest that has a stop or a spread of its own.
+    pub(super) pacer: Id,
+}
+
+pub(super) struct Node {
+    pub(super) shared: Arc<Shared>,
+    pub(super) parent: Option<Id>,
+    pub(super) children: BTreeSet<Id>,
+
+    pub(super) orders: Orders,
+    pub(super) in_force: InForce,
+    /// The stage that the plan and the clock call for. It is never drained or stopped.
+    pub(super) stage: Stage,
+    /// What was last published.
+    pub(super) status: Status,
+
+    /// Its own slots, as they were last counted.
+    pub(super) tally: Tally,
+    pub(super) next_expiry: Option<Instant>,
+    /// What its parent has been told: it has begun to drain, and nothing is open in or below it.
+    pub(super) is_finished: bool,
+    /// What its parent has been told: something is held in or below it.
+    pub(super) is_holding: bool,
+    pub(super) unfinished_children: usize,
+    pub(super) holding_children: usize,
+    /// It fires when `is_holding` becomes false.
+    pub(super) released: Option<Arc<Event>>,
+
+    /// The instant under which it stands in the tree's queue.
+    pub(super) due: Option<Instant>,
+    pub(super) next_progress_log: Option<Instant>,
+    /// Present in a pacer that has streams to close.
+    pub(super) pace: Option<Box<Pace<Id>>>,
+    /// The pacer, and the deadline, under which its own open streams are filed.
+    pub(super) paced: Option<(Id, Instant)>,
+
+    pub(super) periods: Periods,
+    /// The period that its own report covers.
+    own_period: Option<u64>,
+    pub(super) finished_at: Option<Instant>,
+    drain_report: Option<Arc<ReportCell>>,
+    shutdown_report: Option<Arc<ReportCell>>,
+}
+
+impl Node {
+    /// A new scope starts out in its parent's stage. If the parent is draining, the scope is
+    /// therefore finished at once.
+    pub(super) fn new(shared: Arc<Shared>, parent: Option<(Id, &Self)>) -> Self {
+        let stage = parent.map_or(Stage::Running, |(_, parent)| parent.stage);
+        Self {
+            shared,
+            parent: parent.map(|(id, _)| id),
+            children: BTreeSet::new(),
+            orders: Orders::default(),
+            in_force: InForce::default(),
+            stage,
+            status: Status::RUNNING,
+            tally: Tally::default(),
+            next_expiry: None,
+            is_finished: stage >= Stage::Draining,
+            is_holding: false,
+            unfinished_children: 0,
+            holding_children: 0,
+            released: None,
+            due: None,
+            next_progress_log: None,
+            pace: None,
+            paced: None,
+            periods: Periods::default(),
+            own_period: parent.and_then(|(_, parent)| parent.own_period),
+            finished_at: None,
+            drain_report: None,
+            shutdown_report: None,
+        }
+    }
+
+    pub(super) fn name(&self) -> &Arc<str> {
+        &self.shared.policy.name
+    }
+
+    /// Merges the scope's own orders with what is in force for its parent. Also returns whether the
+    /// parent's deadline clips the scope's own grace period.
+    pub(super) fn merge(&self, id: Id, parent: &InForce) -> (InForce, bool) {
+        let (own, policy) = (&self.orders, &self.shared.policy);
+        let spread = policy.timing().spread.unwrap_or_default();
+        let (inherited, is_clipped) =
+            parent.plan.map(|it| it.for_scope(policy.own, spread)).unzip();
+        let follows = inherited.is_some() && own.stop.is_none();
+        let in_force = InForce {
+            plan: own.stop.into_iter().chain(inherited).reduce(Plan::merge),
+            base_stage: own.base_stage.into_iter().chain(parent.base_stage).min(),
+            hand_over: own.hand_over.clone().or_else(|| parent.hand_over.clone()),
+            leader: if follows { parent.leader } else { id },
+            pacer: if follows && policy.own.spread.is_none() { parent.pacer } else { id },
+        };
+        (in_force, is_clipped == Some(true))
+    }
+
+    /// Adopts what is now in force, and the periods of the scopes above, and follows the clock.
+    /// Returns whether the children must do the same.
+    pub(super) fn adopt(
+        &mut self,
+        in_force: InForce,
+        mut periods: Vec<u64>,
+        turn: &mut Turn,
+    ) -> bool {
+        self.stage = match in_force.plan {
+            None => in_force.base_stage.unwrap_or(Stage::Running),
+            Some(plan) if self.stage.is_open() => plan.stage_at(turn.now()),
+            // A scope that already refuses streams does not reopen for a readiness delay.
+            Some(plan) => plan.stage_at(turn.now()).max(Stage::Draining),
+        };
+        if self.in_force.plan.is_some() && in_force.plan.is_none() {
+            self.drain_report = None;
+        }
+        if self.in_force.hand_over != in_force.hand_over {
+            self.shared.set_hand_over(in_force.hand_over.clone());
+        }
+        self.own_period =
+            (self.stage >= Stage::Draining).then(|| self.own_period.unwrap_or(turn.id));
+        periods.extend(self.own_period);
+        let has_new_periods = self.periods.set(&periods, || self.shared.registry.peek());
+        mem::replace(&mut self.in_force, in_force) != self.in_force || has_new_periods
+    }
+
+    /// What the rest of the crate should see now.
+    pub(super) fn status_now(&self, turn: &mut Turn) -> Status {
+        let plan = self.in_force.plan;
+        let complete = plan.filter(|_| self.is_finished && self.stage >= Stage::Draining);
+        let stage = complete.map_or(self.stage, Plan::last_stage);
+        // The flush timeout runs from the end of the shutdown. Only a force brings it forward.
+        let flush_until = complete
+            .filter(|_| stage == Stage::Stopped)
+            .map(|plan| plan.flush_until(self.shared.policy.flush_timeout, turn.now()))
+            .map(|until| self.status.flush_until.map_or(until, |earlier| earlier.min(until)));
+        Status { stage, plan, flush_until }
+    }
+
+    /// When the timer next has something to do for this scope.
+    pub(super) fn next_due(&self, turn: &mut Turn) -> Option<Instant> {
+        let plan = self.in_force.plan.filter(|_| !self.is_finished);
+        let by_plan = plan.and_then(|plan| match self.stage {
+            Stage::Unready => Some(plan.drain_at),
+            Stage::Draining => Some(plan.close_at),
+            _ => (self.tally.open > 0).then_some(plan.end_at),
+        });
+        let by_pace = self.pace.as_ref().map(|pace| pace.next_step().unwrap_or_else(|| turn.now()));
+        let progress = plan.and(self.next_progress_log);
+        [by_plan, by_pace, progress, self.next_expiry].into_iter().flatten().min()
+    }
+
+    /// Where the report of a stop of this strength is, or will be.
+    pub(super) fn report_cell(&mut self, strength: Strength) -> &Arc<ReportCell> {
+        match strength {
+            Strength::Drain => self.drain_report.get_or_insert_default(),
+            Strength::Shutdown | Strength::Force => self.shutdown_report.get_or_insert_default(),
+        }
+    }
+
+    /// The cells that should have a report by now, and have none. A shutdown also ends a drain.
+    pub(super) fn reports_owed(&mut self) -> Vec<Arc<ReportCell>> {
+        let cells = match self.status.stage {
+            // Nobody can ask a scope that has no handle for its report.
+            _ if !self.shared.has_handles() => Vec::new(),
+            Stage::Drained => vec![self.report_cell(Strength::Drain).clone()],
+            Stage::Stopped => {
+                let cell = self.report_cell(Strength::Shutdown).clone();
+                vec![self.drain_report.get_or_insert_with(|| cell.clone()).clone(), cell]
+            }
+            _ => Vec::new(),
+        };
+        cells.into_iter().filter(|cell| !cell.is_filled()).collect()
+    }
+
+    pub(super) fn line(&self) -> Line {
+        Line {
+            name: self.name().clone(),
+            depth: self.shared.depth,
+            tally: self.tally,
+            periods: self.periods.clone(),
+            held: Line::held_in(&self.shared.registry),
+        }
+    }
+
+    /// `lines[first]` is this scope's line.
+    pub(super) fn snapshot(&self, lines: Arc<[Line]>, first: usize, now: Instant) -> Snapshot {
+        let since = |plan: Plan| self.finished_at.unwrap_or(now) - plan.began;
+        Snapshot {
+            lines,
+            first,
+            period: self.own_period,
+            stage: self.status.stage,
+            elapsed: self.status.plan.map_or(Duration::ZERO, since),
+            forced: self.status.is_forced(),
+            taken_at: coarsetime::Instant::now_without_cache_update(),
+        }
+    }
+}

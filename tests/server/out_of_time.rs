@@ -1,0 +1,134 @@
+//! What is under way when time runs out, and what must not be cut before it does.
+
+use std::future::pending;
+
+use axum::Router;
+use axum::body::Body;
+use axum::routing::{any, get};
+use futures::{StreamExt, stream};
+use http::{StatusCode, Version};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::sleep;
+use tonic::transport::Server;
+
+use crate::client::{Client, EVENT_SOURCE, Reply, VERSIONS};
+use crate::memory::*;
+
+/// Sends a request whose handler never answers, and shuts down with 1 s of grace and 1 s to flush.
+async fn unanswered(
+    is_tonic: bool,
+    version: Version,
+    method: &str,
+    headers: &[(&str, &str)],
+) -> hyper::Result<Reply> {
+    let (app, streams) = (Router::new().route("/", any(pending::<()>)), policy(1000, 1000));
+    let server = if is_tonic {
+        Memory::start(|it| {
+            stream_shutdown::tonic::serve(it, Server::builder(), app.into(), &streams)
+        })
+    } else {
+        Memory::http(app, &streams)
+    };
+    let mut client = Client::over(server.connect(1 << 16), version).await;
+    let began = tokio::time::Instant::now();
+    let stop = async { (sleep(ms(1)).await, streams.shutdown()) };
+    let (reply, _) = tokio::join!(client.try_send(method, "/", headers, ""), stop);
+    assert!((ms(1900)..ms(2010)).contains(&began.elapsed()), "{:?}", began.elapsed());
+    reply
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_with_no_head_gets_unavailable() {
+    for is_tonic in [false, true] {
+        let grpc = [("content-type", "application/grpc")];
+        let reply = unanswered(is_tonic, Version::HTTP_2, "POST", &grpc).await.unwrap();
+        let headers = reply.response.headers();
+        assert!(headers["grpc-status"] == "14" && headers["shutdown-reason"] == "closed");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_poll_gets_503_and_an_event_source_its_ending() {
+    for version in VERSIONS {
+        let poll = unanswered(false, version, "GET", &[]).await.unwrap();
+        assert!(poll.status() == 503 && poll.response.headers()["shutdown-reason"] == "closed");
+        let events = unanswered(false, version, "GET", &EVENT_SOURCE).await.unwrap().events().await;
+        assert_eq!(events[0].json()["reason"], "closed");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_source_on_another_origin_is_cut_since_our_answer_would_lack_cors_headers() {
+    let headers = [EVENT_SOURCE[0], EVENT_SOURCE[1], ("origin", "http://localhost:1")];
+    assert!(unanswered(false, Version::HTTP_11, "GET", &headers).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_http2_reader_has_the_whole_grace_period() {
+    const LENGTH: usize = 2 << 20;
+    let streams = policy(10_000, 5000);
+    let server = Memory::http(Router::new().fallback(async || vec![7_u8; LENGTH]), &streams);
+    // The reply fits the client's window, so only the connection holds it up.
+    let (near, mut far) = tokio::io::duplex(16 * 1024);
+    let (mut from_server, mut to_server) = tokio::io::split(server.connect(16 * 1024));
+    tokio::spawn(async move {
+        let (mut from_client, mut to_client) = tokio::io::split(&mut far);
+        let slowly = async {
+            let mut buffer = [0; 16 * 1024];
+            while let Ok(length @ 1..) = from_server.read(&mut buffer).await {
+                sleep(ms(60)).await;
+                to_client.write_all(&buffer[..length]).await.unwrap();
+            }
+        };
+        tokio::join!(tokio::io::copy(&mut from_client, &mut to_server), slowly).1
+    });
+    let mut reply = Client::over(near, Version::HTTP_2).await.get("/").await;
+    streams.shutdown();
+    assert!(time(reply.read_to_end()).await > ms(7000));
+    assert_eq!(reply.data.len(), LENGTH);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tunnel_is_left_alone_until_the_grace_period_is_over() {
+    let tunnel = async |request: axum::extract::Request| {
+        tokio::spawn(async {
+            let upgraded = hyper_util::rt::TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+            let (mut from, mut to) = tokio::io::split(upgraded);
+            tokio::io::copy(&mut from, &mut to).await
+        });
+        (StatusCode::SWITCHING_PROTOCOLS, [("upgrade", "echo"), ("connection", "upgrade")])
+    };
+    for (grace, last_use) in [(0, 4900), (10_000, 9900)] {
+        let streams = policy(grace, 5000);
+        let server = Memory::http(Router::new().route("/", get(tunnel)), &streams);
+        let mut client = server.connect(1024);
+        let request = b"GET / HTTP/1.1\r\nconnection: upgrade\r\nupgrade: echo\r\n\r\n";
+        client.write_all(request).await.unwrap();
+        read_until(&mut client, "\r\n\r\n").await;
+        streams.shutdown();
+        sleep(ms(last_use)).await;
+        client.write_u8(7).await.unwrap();
+        assert_eq!(client.read_u8().await.unwrap(), 7);
+        assert_about(time(read_rest(client)).await, 100);
+        assert_eq!(server.report().await.connections_cut(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_whose_body_panics_is_released_at_once() {
+    let panics = async || {
+        let first = stream::iter([Ok::<_, axum::Error>("data: one\n\n")]);
+        // Unlike a panic, this prints nothing.
+        let then = stream::once(sleep(ms(10))).map(|()| std::panic::resume_unwind(Box::new(())));
+        ([("content-type", "text/event-stream")], Body::from_stream(first.chain(then)))
+    };
+    for version in VERSIONS {
+        let streams = policy(10_000, 5000);
+        let server = Memory::http(Router::new().fallback(panics), &streams);
+        let mut reply = Client::over(server.connect(1024), version).await.get("/").await;
+        assert!(reply.read_to_end().await.is_err());
+        assert_eq!(streams.active(), 0);
+        streams.shutdown();
+        assert!(server.report().await.elapsed() < ms(300));
+    }
+}

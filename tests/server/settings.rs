@@ -1,0 +1,117 @@
+//! hyper's settings, TCP keepalive, axum's makers, and a trigger of the user's own.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+
+use axum::Router;
+use axum::extract::ConnectInfo;
+use http::Version;
+use hyper_util::rt::TokioExecutor;
+use hyper_util::server::conn::auto::Builder;
+use stream_shutdown::Stage;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+
+use crate::client::{Client, LONG, soon};
+use crate::memory::*;
+use crate::server::{Server, bind, manager};
+
+fn configured(change: fn(Builder<TokioExecutor>) -> Builder<TokioExecutor>) -> Memory {
+    let (app, streams) = (Router::new().fallback(()), manager(LONG));
+    Memory::start(|it| {
+        stream_shutdown::axum::serve(PipeListener(it), app, &streams).configure(change)
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn header_limits_and_a_header_timeout_can_be_set() {
+    let server = configured(|mut hyper| {
+        hyper.http1().max_headers(2).header_read_timeout(ms(2000));
+        hyper
+    });
+    assert!(ask(&mut server.connect(1024), "GET /").await.starts_with("HTTP/1.1 431"));
+    let mut slow = server.ask("POST /").await;
+    slow.write_all(b"GET / HT").await.unwrap();
+    assert_about(time(read_rest(slow)).await, 2000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn http2_keep_alive_finds_a_peer_that_has_died() {
+    let server = configured(|mut hyper| {
+        hyper.http2().keep_alive_interval(ms(1000)).keep_alive_timeout(ms(500));
+        hyper
+    });
+    let mut dead = server.connect(1024);
+    dead.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
+    assert_about(time(read_rest(dead)).await, 1500);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_protocol_can_be_the_only_one() {
+    let servers = [configured(Builder::http1_only), configured(Builder::http2_only)];
+    for (server, allowed) in servers.iter().zip(crate::client::VERSIONS) {
+        for version in crate::client::VERSIONS {
+            let mut client = Client::over(server.connect(1024), version).await;
+            let reply = client.try_send("GET", "/", &[], "").await;
+            assert_eq!(reply.is_ok(), version == allowed, "{version:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn tonics_server_says_where_its_settings_go() {
+    let (listener, tonic) = (bind().await.0, tonic::transport::Server::builder());
+    let server = stream_shutdown::tonic::serve(listener, tonic, Routes::default(), &manager(LONG));
+    let error = soon(server.configure(|hyper| hyper)).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("`Server`"));
+}
+
+/// The system lists each connection with the timer that is running for it, and 02 is keepalive's.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn tonics_connections_have_keepalive() {
+    let server = Server::tonic(&manager(LONG)).await;
+    let client = TcpStream::connect(server.address).await.unwrap();
+    let ports =
+        [server.address, client.local_addr().unwrap()].map(|it| format!(":{:04X}", it.port()));
+    crate::client::eventually(async || {
+        std::fs::read_to_string("/proc/net/tcp").unwrap().lines().any(|line| {
+            let fields = Vec::from_iter(line.split_whitespace());
+            fields[1].ends_with(&ports[0])
+                && fields[2].ends_with(&ports[1])
+                && fields[5].starts_with("02:")
+        })
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn axums_makers_are_served_like_the_router_itself() {
+    let peer = async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string();
+    let (app, streams) = (Router::new().fallback(peer), manager(LONG));
+    let with_info = app.clone().into_make_service_with_connect_info::<SocketAddr>();
+    for server in [
+        Server::start(|it| stream_shutdown::axum::serve(it, with_info, &streams)).await,
+        Server::start(|it| stream_shutdown::axum::serve(it, app.into_make_service(), &streams))
+            .await,
+    ] {
+        let tcp = TcpStream::connect(server.address).await.unwrap();
+        let own_address = tcp.local_addr().unwrap().to_string();
+        let reply = Client::over(tcp, Version::HTTP_11).await.get("/").await;
+        assert_eq!(reply.text().await, (200, own_address));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_future_can_trigger_the_shutdown() {
+    let (streams, token) = (policy(0, 5000), CancellationToken::new());
+    streams.shutdown_on(token.clone().cancelled_owned()).unwrap();
+    let server = Memory::http(Router::new(), &streams);
+    sleep(LONG).await;
+    assert_eq!(streams.stage(), Stage::Running);
+    token.cancel();
+    assert!(time(server.report()).await < ms(200));
+}
