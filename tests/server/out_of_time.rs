@@ -68,9 +68,10 @@ async fn a_slow_http2_reader_has_the_whole_grace_period() {
     const LENGTH: usize = 2 << 20;
     let streams = policy(10_000, 5000);
     let server = Memory::http(Router::new().fallback(async || vec![7_u8; LENGTH]), &streams);
-    // The reply fits the client's window, so only the connection holds it up.
+    // The whole reply is written at once, and waits in the network. As with TCP, it is lost if the
+    // client sends a window update after the server has closed.
     let (near, mut far) = tokio::io::duplex(16 * 1024);
-    let (mut from_server, mut to_server) = tokio::io::split(server.connect(16 * 1024));
+    let (mut from_server, mut to_server) = tokio::io::split(server.connect(2 * LENGTH));
     tokio::spawn(async move {
         let (mut from_client, mut to_client) = tokio::io::split(&mut far);
         let slowly = async {
@@ -80,11 +81,14 @@ async fn a_slow_http2_reader_has_the_whole_grace_period() {
                 to_client.write_all(&buffer[..length]).await.unwrap();
             }
         };
-        tokio::join!(tokio::io::copy(&mut from_client, &mut to_server), slowly).1
+        tokio::select! {
+            _ = tokio::io::copy(&mut from_client, &mut to_server) => {}
+            () = slowly => {}
+        }
     });
     let mut reply = Client::over(near, Version::HTTP_2).await.get("/").await;
     streams.shutdown();
-    assert!(time(reply.read_to_end()).await > ms(7000));
+    assert!(time(async { reply.read_to_end().await.unwrap() }).await > ms(7000));
     assert_eq!(reply.data.len(), LENGTH);
 }
 
