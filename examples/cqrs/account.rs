@@ -6,6 +6,8 @@ use cqrs_es::event_sink::EventSink;
 use cqrs_es::{Aggregate, DomainEvent};
 use serde::{Deserialize, Serialize};
 
+pub const ACCOUNT: &str = "savings";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Account {
     balance: u64,

@@ -1,112 +1,80 @@
-//! A query bus over cqrs-es shuts down in mid-flight, and its subscriber carries on with a second
-//! instance.
+//! One query bus over cqrs-es, served as server-sent events and by tonic.
 //!
 //! ```text
-//! cargo run --features client,tower --example cqrs
+//! cargo run --features axum,tonic,tower --example cqrs
+//! curl -N http://127.0.0.1:3000/balance
+//! curl -N http://127.0.0.1:3000/statement
+//! grpcurl -plaintext -proto examples/cqrs/ledger.proto 127.0.0.1:50051 ledger.Ledger/Subscribe
 //! ```
 //!
-//! The lines that begin with "loading" or "storing" are printed by the in-memory store.
+//! Press Ctrl-C while both are open. The subscription is told to come back at once, and the
+//! statement has the grace period to finish. The in-memory store prints a line for each access.
 
 mod account;
-mod queries;
+mod bus;
+#[path = "../common/mod.rs"]
+mod common;
+mod grpc;
+mod read_side;
+mod web;
 
 use std::time::Duration;
 
+use clap::Parser;
 use cqrs_es::CqrsFramework;
-use futures::TryStreamExt;
-use stream_shutdown::ending::Convert;
-use stream_shutdown::query::QueryLayer;
-use stream_shutdown::{BoxError, Revocable, ShutdownManager, client};
-use tower::util::BoxCloneSyncService;
-use tower::{ServiceBuilder, ServiceExt};
+use stream_shutdown::BoxError;
+use tonic::transport::Server;
 
-use self::account::Deposit;
-use self::queries::{ACCOUNT, Entry, Query, ReadSide};
+use self::account::{ACCOUNT, Deposit};
+use self::bus::Bus;
+use self::read_side::ReadSide;
 
-const DEPOSITS: usize = 12;
-
-type Answer = Revocable<Result<Entry, BoxError>, Convert>;
-
-struct Instance {
-    name: &'static str,
-    streams: ShutdownManager,
-    bus: BoxCloneSyncService<Query, Answer, BoxError>,
-}
-
-impl Instance {
-    fn new(name: &'static str, read_side: ReadSide) -> Self {
-        let streams = ShutdownManager::with_grace_period(Duration::from_secs(5));
-        let subscriptions = streams.scope("subscriptions").grace_period(Duration::ZERO).build();
-        let statements = streams.scope("statements").build();
-        let layer = QueryLayer::select(move |query: &Query| match query {
-            Query::Subscribe { .. } => subscriptions.clone(),
-            Query::Statement => statements.clone(),
-        });
-        let bus = ServiceBuilder::new()
-            .layer(layer.fallible().revocable())
-            .service_fn(move |query| read_side.clone().handle(query));
-        Self { name, streams, bus: BoxCloneSyncService::new(bus) }
-    }
-
-    async fn ask(&self, query: Query) -> Result<Answer, BoxError> {
-        self.bus.clone().oneshot(query).await
-    }
-
-    /// Shuts down while a statement is under way.
-    async fn hand_over_to(&self, successor: &Self) -> Result<(), BoxError> {
-        let (name, statement) = (self.name, self.ask(Query::Statement).await?);
-        println!("{name}: shutting down");
-        self.streams.hand_over(successor.name)?;
-        let shutdown = self.streams.shutdown();
-        if let Err(error) = self.ask(Query::Statement).await {
-            println!("{name}: a new query failed: {error}");
-        }
-        let lines: Vec<_> = statement.try_collect().await?;
-        println!("{name}: the statement under way finished, with {} entries", lines.len());
-        println!("{name}: {}", shutdown.await);
-        Ok(())
-    }
+/// Serves an account that gets a deposit every 200 ms: /balance and /statement, and ledger.Ledger.
+///
+/// SIGTERM or Ctrl-C stops the server, and a second one forces it.
+#[derive(Parser)]
+struct Flags {
+    /// Where to listen for HTTP; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3000")]
+    listen: String,
+    /// Where to listen for gRPC
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50051")]
+    listen_grpc: String,
+    #[command(flatten)]
+    policy: common::Policy,
 }
 
 #[tokio::main]
-async fn main() -> Result<(), BoxError> {
+async fn main() {
+    common::log_to_stderr();
+    run(Flags::parse()).await.unwrap_or_else(common::fail);
+}
+
+async fn run(flags: Flags) -> Result<(), BoxError> {
+    let streams = flags.policy.manager();
+    streams.shutdown_on_signal()?;
     let read_side = ReadSide::default();
-    let commands =
-        CqrsFramework::new(read_side.store.clone(), vec![Box::new(read_side.clone())], ());
-    let deposit = async {
-        for _ in 0..DEPOSITS {
-            commands.execute(ACCOUNT, Deposit(10)).await?;
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        Ok(())
-    };
-    let [first, second] = ["first", "second"].map(|name| Instance::new(name, read_side.clone()));
-    tokio::try_join!(deposit, subscribe(&first, &second))?;
-    println!("second: {}", second.streams.shutdown().await);
+    let bus = Bus::new(read_side.clone(), &streams);
+
+    let web = common::listen(&flags.listen).await?;
+    let grpc = common::listen(&flags.listen_grpc).await?;
+    println!("listening on http://{}", web.local_addr()?);
+    println!("gRPC on http://{}", grpc.local_addr()?);
+    let web = stream_shutdown::axum::serve(web, web::routes(bus.clone()), &streams);
+    let grpc = stream_shutdown::tonic::serve(grpc, Server::builder(), grpc::routes(bus), &streams);
+
+    tokio::select! {
+        reports = async { tokio::try_join!(web, grpc) } => println!("{}", reports?.0),
+        failed = keep_depositing(read_side) => failed?,
+    }
     Ok(())
 }
 
-async fn subscribe(first: &Instance, second: &Instance) -> Result<(), BoxError> {
-    let mut entries = client::resume(
-        0,
-        |after, hand_over| async move {
-            let instance = if hand_over.is_some() { second } else { first };
-            Ok(instance
-                .ask(Query::Subscribe { after })
-                .await?
-                .map_ok(|entry| (instance.name, entry)))
-        },
-        |after, (_, entry)| *after = entry.sequence,
-    )
-    .follow_hand_over(|name| name == second.name);
-
-    while let Some((instance, Entry { sequence, balance })) = entries.try_next().await? {
-        println!("{instance}: entry {sequence}, balance {balance}");
-        match sequence {
-            5 => first.hand_over_to(second).await?,
-            DEPOSITS => break,
-            _ => {}
-        }
+/// Stands in for the write side's traffic.
+async fn keep_depositing(read_side: ReadSide) -> Result<(), BoxError> {
+    let commands = CqrsFramework::new(read_side.store.clone(), vec![Box::new(read_side)], ());
+    loop {
+        commands.execute(ACCOUNT, Deposit(10)).await?;
+        tokio::time::sleep(Duration::from_millis(200)).await;
     }
-    Ok(())
 }

@@ -8,17 +8,15 @@ use axum::Router;
 use axum::extract::{ConnectInfo, WebSocketUpgrade};
 use axum::response::Sse;
 use axum::routing::get;
-use axum::serve::Listener;
 use futures::{FutureExt, StreamExt};
 use http::Version;
 use hyper_util::rt::TokioIo;
 use stream_shutdown::http::Connections;
+use tls_listener::TlsListener;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::sync::mpsc;
-use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tokio_rustls::{TlsAcceptor, TlsConnector, client, server::TlsStream};
+use tokio_rustls::TlsAcceptor;
 use tokio_tungstenite::client_async;
 use tokio_tungstenite::tungstenite::Message;
 use tonic::service::InterceptorLayer;
@@ -28,6 +26,7 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, ServerT
 use crate::client::{Client, VERSIONS, assert_complete_until_shutdown, soon};
 use crate::grpc_client::{Ticker, assert_unavailable, read_ticks};
 use crate::server::*;
+use crate::tls;
 
 fn app() -> Router {
     let peer = async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string();
@@ -39,55 +38,18 @@ fn app() -> Router {
         .route("/ws", get(socket))
 }
 
-struct TlsListener(TcpListener, TlsAcceptor);
-
-impl Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        let (tcp, peer) = Listener::accept(&mut self.0).await;
-        (self.1.accept(tcp).await.unwrap(), peer)
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.0.local_addr()
-    }
-}
-
-fn tls() -> (TlsAcceptor, TlsConnector) {
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    #[allow(deprecated, reason = "post-quantum key exchange does not matter on loopback")]
-    let ring = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
-    let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der()).into();
-    let server = ServerConfig::builder_with_provider(ring.clone())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth();
-    let server = server.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
-    let mut roots = RootCertStore::empty();
-    roots.add(identity.cert.der().clone()).unwrap();
-    let client = ClientConfig::builder_with_provider(ring)
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    (Arc::new(server).into(), Arc::new(client).into())
-}
-
-async fn secure(connector: &TlsConnector, address: SocketAddr) -> client::TlsStream<TcpStream> {
-    let tcp = TcpStream::connect(address).await.unwrap();
-    connector.connect("localhost".try_into().unwrap(), tcp).await.unwrap()
+fn with_tls(tcp: TcpListener, identity: &tls::Identity) -> TlsListener<TcpListener, TlsAcceptor> {
+    TlsListener::new(Arc::new(identity.server_config()).into(), tcp)
 }
 
 #[tokio::test]
 async fn wrapped_over_tls_an_idle_http1_client_does_not_delay_the_exit() {
-    let (streams, (acceptor, connector)) = (manager(Duration::ZERO), tls());
+    let (streams, identity) = (manager(Duration::ZERO), tls::Identity::new());
     let (connections, (tcp, address)) = (Connections::new(&streams), bind().await);
-    let server = axum::serve(connections.listener(TlsListener(tcp, acceptor)), app());
+    let server = axum::serve(connections.listener(with_tls(tcp, &identity)), app());
     tokio::spawn(server.with_graceful_shutdown(streams.closed().map(drop)).into_future());
     let _idle = {
-        let mut idle = secure(&connector, address).await;
+        let mut idle = identity.connect(address, Version::HTTP_11).await;
         idle.write_all(b"GET /missing HTTP/1.1\r\n\r\n").await.unwrap();
         idle.read_u8().await.unwrap();
         idle
@@ -119,12 +81,13 @@ async fn axum_serves_unix_sockets_and_tls() {
         &streams,
     ));
 
-    let (acceptor, connector) = tls();
-    let listener = |tcp| TlsListener(tcp, acceptor);
+    let identity = tls::Identity::new();
+    let listener = |tcp| with_tls(tcp, &identity);
     let tls =
         Server::start(|tcp| stream_shutdown::axum::serve(listener(tcp), app(), &streams)).await;
-    let secured = secure(&connector, tls.address);
-    let websocket = client_async("wss://localhost/ws", secure(&connector, tls.address).await);
+    let secured = identity.connect(tls.address, Version::HTTP_2);
+    let websocket =
+        client_async("wss://localhost/ws", identity.connect(tls.address, Version::HTTP_11).await);
     let (websocket, _) = websocket.await.unwrap();
 
     let mut replies = [
@@ -167,8 +130,7 @@ async fn tonic_serves_unix_sockets_and_tls_with_the_servers_own_layers() {
     });
     let over_unix = Endpoint::from_static("http://localhost").connect_with_connector(connect).await;
 
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    let (certificate, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
+    let tls::Identity { certificate, key } = tls::Identity::new();
     let (peers, mut seen_peers) = mpsc::unbounded_channel();
     let builder = builder
         .tls_config(ServerTlsConfig::new().identity(Identity::from_pem(&certificate, key)))

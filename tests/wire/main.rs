@@ -10,6 +10,7 @@ mod process;
 mod server;
 #[path = "../../examples/grpc/service.rs"]
 mod ticker;
+mod tls;
 
 mod auto_traits;
 mod axum_serve;
@@ -18,6 +19,7 @@ mod example_flags;
 mod example_grpc;
 mod example_operator;
 mod example_sse;
+mod example_tls;
 mod listeners;
 mod own_serve_call;
 mod shop;

@@ -54,11 +54,19 @@ impl Process {
     pub async fn start(example: &str, flags: &str) -> Self {
         let mut command = command(example);
         command.args(["--listen", "127.0.0.1:0"]).args(flags.split_whitespace());
+        Self::spawn(command).await
+    }
+
+    pub async fn spawn(mut command: Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
-        let line = soon(output.next_line()).await.unwrap().unwrap();
-        let address = line.strip_prefix("listening on http://").unwrap().parse().unwrap();
+        let address = read_address(&mut output).await;
         Self { child, output, address, signalled: None }
+    }
+
+    /// For a server that has a second port.
+    pub async fn next_address(&mut self) -> SocketAddr {
+        read_address(&mut self.output).await
     }
 
     pub async fn signal(&mut self, name: &str) {
@@ -74,6 +82,15 @@ impl Process {
     pub async fn exit(mut self) -> Exit {
         let code = soon(self.child.wait()).await.unwrap().code();
         let since_signal = self.signalled.unwrap().elapsed();
-        Exit { code, report: self.output.next_line().await.unwrap().unwrap(), since_signal }
+        let mut report = String::new();
+        while let Some(line) = self.output.next_line().await.unwrap() {
+            report = line;
+        }
+        Exit { code, report, since_signal }
     }
+}
+
+async fn read_address(output: &mut Lines<BufReader<ChildStdout>>) -> SocketAddr {
+    let line = soon(output.next_line()).await.unwrap().unwrap();
+    line.split_once("://").unwrap().1.parse().unwrap()
 }
