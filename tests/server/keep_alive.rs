@@ -193,3 +193,25 @@ async fn a_body_that_is_read_after_its_response_is_not_taken_for_a_request() {
     streams.shutdown();
     assert_about(time(read_rest(client)).await, 150);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_carries_streamed_answers_is_closed_so_that_its_client_moves_on() {
+    let answer = async || {
+        let part = async { Ok::<_, Infallible>((sleep(ms(500)).await, "part").1) };
+        Body::from_stream(stream::once(part))
+    };
+    // When the answer is asked for, and when the connection closes, from the start of draining.
+    for (asked_at, closed_at) in [(-2000, 0), (-600, 150), (-100, 400), (1000, 1500)] {
+        let streams = policy(10_000, 5000);
+        let (server, _open) =
+            (Memory::http(Router::new().fallback(answer), &streams), streams.admit().unwrap());
+        let mut client = server.connect(1024);
+        let asking = async {
+            sleep(ms((2000_i64 + asked_at) as u64)).await;
+            assert!(!ask(&mut client, "POST /").await.contains("connection"));
+            assert!(read_rest(client).await.ends_with("part\r\n0\r\n\r\n"));
+        };
+        streams.shutdown_on(sleep(ms(2000))).unwrap();
+        assert_about(time(asking).await, 2000 + closed_at);
+    }
+}

@@ -35,6 +35,8 @@ pub(super) struct State {
     /// When the connection was made, or last finished a response. `None` after its last request.
     last_used: Option<Instant>,
 
+    /// Whether the latest request has got a response of unknown length.
+    pub(super) is_streamed: bool,
     /// Whether a response is under way that only the end of the connection delimits.
     pub(super) is_undelimited: bool,
     /// Whether the connection no longer carries HTTP, or is about to stop doing so.
@@ -48,7 +50,7 @@ impl State {
     pub(super) fn begin_request(&mut self, has_body: bool, is_last_request: bool) {
         self.open += 1;
         (self.is_in_head, self.may_be_uploading) = (false, has_body);
-        self.is_last_request = is_last_request;
+        (self.is_last_request, self.is_streamed) = (is_last_request, false);
     }
 
     fn is_answering(&self) -> bool {
@@ -58,6 +60,7 @@ impl State {
     /// Input that follows a request with a body may be the rest of that body, and not a new head.
     pub(super) fn note_input(&mut self) {
         self.is_in_head |= !self.is_answering() && !self.may_be_uploading;
+        self.is_streamed &= !self.is_in_head;
     }
 
     /// `None` while it is in use. Otherwise when it was last used, if its client may use it again.

@@ -111,8 +111,9 @@ where
             record.inspect(|record| websocket::begin(record));
             let mut state = activity.state.lock();
             (state.is_upgraded, state.websocket) = (true, record.cloned());
-        } else if version == Version::HTTP_10 && !has_length() {
-            activity.state.lock().is_undelimited = true;
+        } else if !has_length() {
+            let mut state = activity.state.lock();
+            (state.is_streamed, state.is_undelimited) = (true, version == Version::HTTP_10);
         }
         Response::from_parts(head, body)
     })
@@ -120,7 +121,8 @@ where
 
 enum Action {
     /// On HTTP/2 this sends GOAWAY. On HTTP/1 it closes the connection at once if it is idle, and
-    /// otherwise it would mark a stream `Connection: close`. So there it waits for an idle moment.
+    /// otherwise after the response. It must not come before a response's head, because hyper would
+    /// then mark even a stream `Connection: close`.
     ShutDownGracefully,
     Drop,
 }
@@ -160,7 +162,8 @@ impl Watch {
         }
         let state = self.activity.state.lock();
         let (is_cut, has_had_request) = (state.is_cut, state.has_had_request);
-        let (is_http2, idle_since) = (state.is_http2, state.idle_since());
+        let (is_http2, is_streamed) = (state.is_http2, state.is_streamed);
+        let idle_since = state.idle_since();
         drop(state);
 
         self.first_request.take_if(|_| has_had_request);
@@ -169,20 +172,24 @@ impl Watch {
         {
             return Poll::Ready(Action::Drop);
         }
+        // A streamed response cannot say `Connection: close`. A client that only asks for those would
+        // keep coming back here, and never reach the next server, until one of its answers was cut.
+        let must_move_on = || is_streamed && self.scope.stage() >= Stage::Draining;
         let is_due = match idle_since {
             _ if self.is_shutting_down => false,
             _ if is_http2 => self.owes_goaway,
-            Some(last_used) if self.is_stopped => {
+            None => must_move_on(),
+            Some(last_used) if self.is_stopped || must_move_on() => {
                 last_used.is_none_or(|at| self.has_been_idle(at, cx))
             }
-            _ => false,
+            Some(_) => false,
         };
         if !is_due {
             return Poll::Pending;
         }
         self.is_shutting_down = true;
         // An idle client may not notice the close, so it must not be waited for.
-        self.activity.state.lock().may_be_uploading &= idle_since == Some(None);
+        self.activity.state.lock().may_be_uploading &= idle_since.flatten().is_none();
         Poll::Ready(Action::ShutDownGracefully)
     }
 
