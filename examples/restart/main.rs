@@ -1,6 +1,6 @@
 //! A service that is replaced on one host while it runs. systemd holds its socket.
 //!
-//! The unit files are beside this one, and docs/deploying.md has the commands. Without them:
+//! The unit files are beside this one, and docs/proxies.md has the commands. Without them:
 //!
 //! ```text
 //! cargo build --features axum --example restart
@@ -8,10 +8,13 @@
 //! curl -N http://127.0.0.1:3000/events
 //! ```
 
+#[path = "../sse/answer.rs"]
+mod answer;
 #[path = "../common/mod.rs"]
 #[expect(dead_code, reason = "this server binds no socket")]
 mod common;
 mod routes;
+mod socket;
 
 use axum::serve::ListenerExt;
 use clap::Parser;
@@ -21,8 +24,8 @@ use stream_shutdown::BoxError;
 use stream_shutdown::lifecycle::{Lifecycle, LifecycleReport, Phase};
 use tokio::net::TcpListener;
 
-/// Serves its process id at /, numbered events at /events, and POST /echo, on the socket that
-/// systemd passes to it.
+/// Serves its process id at /, numbered events at /events and /ws, POST /echo, and a streamed echo
+/// at POST /answer, on the socket that systemd passes to it.
 #[derive(Parser)]
 struct Flags {
     #[command(flatten)]

@@ -11,13 +11,18 @@ use axum::response::{IntoResponse, Response, Sse};
 use axum::routing::{get, post};
 use futures::{StreamExt, stream};
 
+use crate::answer::answer;
+use crate::socket::socket;
+
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub fn app() -> Router {
     Router::new()
         .route("/", get(format!("process {}\n", std::process::id())))
         .route("/events", get(events))
+        .route("/ws", get(socket))
         .route("/echo", post(async |body: Bytes| body))
+        .route("/answer", post(answer))
 }
 
 /// Counts on from `Last-Event-ID`, so that a client misses nothing when it moves to the successor.

@@ -23,11 +23,14 @@ pub struct Feed {
     /// How many events this response has, wherever it starts.
     count: Option<usize>,
     bytes: Option<usize>,
+    /// The last id that the client has. A WebSocket has no `Last-Event-ID` to say it with.
+    #[serde(default)]
+    after: u64,
 }
 
 impl Feed {
     /// Ids and their payloads.
-    fn after(self, last_id: u64) -> Result<impl Stream<Item = (u64, String)>, Rejection> {
+    fn start(self, last_id: u64) -> Result<impl Stream<Item = (u64, String)>, Rejection> {
         if self.bytes.is_some_and(|bytes| bytes > LARGEST_PAYLOAD) {
             return Err((StatusCode::BAD_REQUEST, "bytes: at most 16777216\n"));
         }
@@ -45,11 +48,11 @@ impl Feed {
 pub async fn events(Query(feed): Query<Feed>, headers: HeaderMap) -> Result<Response, Rejection> {
     let last_id = match headers.get("last-event-id").filter(|id| !id.is_empty()) {
         Some(id) => id.to_str().ok().and_then(|id| id.parse().ok()),
-        None => Some(0),
+        None => Some(feed.after),
     };
     let last_id =
         last_id.ok_or((StatusCode::BAD_REQUEST, "Last-Event-ID: not a whole number\n"))?;
-    let events = feed.after(last_id)?.map(|(id, payload)| {
+    let events = feed.start(last_id)?.map(|(id, payload)| {
         Ok::<_, Infallible>(Event::default().id(id.to_string()).data(payload))
     });
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
@@ -61,7 +64,8 @@ pub async fn socket(
     Query(feed): Query<Feed>,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Rejection> {
-    let feed = feed.after(0)?;
+    let last_id = feed.after;
+    let feed = feed.start(last_id)?;
     Ok(stream_shutdown::axum::websocket(&streams, upgrade, async |mut socket| {
         let mut feed = pin!(feed);
         loop {

@@ -5,6 +5,7 @@
 //! curl -N http://127.0.0.1:3000/events
 //! ```
 
+mod answer;
 #[path = "../common/mod.rs"]
 mod common;
 mod feed;
@@ -18,18 +19,18 @@ use clap::Parser;
 use stream_shutdown::BoxError;
 use stream_shutdown::http::ShutdownLayer;
 
-/// Serves a page at /, numbered events at /events and /ws, POST /echo, and probes at /healthz and
-/// /readyz.
+/// Serves a page at /, numbered events at /events and /ws, POST /echo, a streamed echo at POST
+/// /answer, its process id at /process, and probes at /healthz and /readyz.
 ///
 /// The feeds take the query parameters every_ms (default 100; 0 is as fast as possible), count
-/// (default endless) and bytes (the size of each payload). SIGTERM or Ctrl-C stops the server, and a
-/// second one forces it.
+/// (default endless), bytes (the size of each payload) and after (the id to resume from). SIGTERM or
+/// Ctrl-C stops the server, and a second one forces it.
 #[derive(Parser)]
 struct Flags {
     /// Where to listen; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3000")]
     listen: String,
-    /// Close the port when draining begins, for a balancer that has no health check
+    /// Close the port when draining begins, and not halfway through the grace period
     #[arg(long)]
     accept_only_while_running: bool,
     #[command(flatten)]
@@ -51,6 +52,8 @@ async fn run(flags: Flags) -> Result<(), BoxError> {
         .route("/events", get(feed::events))
         .route("/ws", get(feed::socket))
         .route("/echo", post(async |body: Bytes| body))
+        .route("/answer", post(answer::answer))
+        .route("/process", get(format!("process {}\n", std::process::id())))
         .merge(stream_shutdown::axum::probes(&streams))
         .with_state(streams.clone());
 

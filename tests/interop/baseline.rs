@@ -1,9 +1,13 @@
-//! The SSE example's feed on plain axum, with its usual graceful shutdown. The rolling deploy
+//! The examples' handlers on plain axum, with its usual graceful shutdown. The rolling deploy
 //! measures this to show what happens without the crate.
 
+#[path = "../../examples/sse/answer.rs"]
+mod answer;
 #[path = "../../examples/sse/feed.rs"]
-#[expect(dead_code, reason = "the WebSocket handler is not served")]
+#[expect(dead_code, reason = "its WebSocket handler needs the crate")]
 mod feed;
+#[path = "../../examples/restart/socket.rs"]
+mod socket;
 
 use axum::Router;
 use axum::body::Bytes;
@@ -23,6 +27,9 @@ async fn main() -> std::io::Result<()> {
     let app = Router::new()
         .route("/echo", post(async |body: Bytes| body))
         .route("/events", get(feed::events))
+        .route("/ws", get(socket::socket))
+        .route("/answer", post(answer::answer))
+        .route("/process", get(format!("process {}\n", std::process::id())))
         .route("/readyz", get("ok\n"));
     let listener = TcpListener::bind(Flags::parse().listen).await?;
     println!("listening on http://{}", listener.local_addr()?);

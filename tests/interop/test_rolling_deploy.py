@@ -1,11 +1,14 @@
-"""Rolling deploys behind HAProxy, behind nginx and on one socket. Each prints its figures."""
+"""Rolling deploys behind each proxy, and on one socket. Each prints its figures."""
 
 import signal
 import sys
 import unittest
 
+from deploy.caddy import Caddy
 from deploy.figures import Figures, Replacement
-from deploy.rolling import CLIENTS, POLICY, RESTARTS, behind_haproxy, behind_nginx, on_one_socket
+from deploy.nginx import CurrentNginx, Nginx
+from deploy.rolling import CLIENTS, POLICY, RESTARTS, SOCKETS, behind, behind_haproxy, on_one_socket
+from deploy.traefik import Traefik
 from deploy.traffic import Break, EventSource
 
 
@@ -23,6 +26,14 @@ class RollingDeployTest(unittest.TestCase):
         self.assertEqual(figures.untold, 0)
         self.assertGreater(figures.requests, 200)
         self.assertEqual(figures.failures, [])
+        self.assertEqual(figures.wrong_closes, 0)
+        self.assertGreater(figures.answers, 100)
+        self.assertEqual(figures.bad_answers, [])
+
+    def assert_nothing_is_lost_behind(self, proxy, flags):
+        figures = behind(proxy, flags)
+        show(figures)
+        self.assert_nobody_noticed(figures, replacements=2)
 
     def test_behind_haproxy_nothing_is_lost_and_reconnects_are_spread(self):
         figures, retries = behind_haproxy("sse", POLICY, signal.SIGTERM)
@@ -45,6 +56,7 @@ class RollingDeployTest(unittest.TestCase):
 
         self.assertEqual([each.status for each in figures.replacements], [-signal.SIGKILL] * 2)
         self.assertGreaterEqual(figures.untold, CLIENTS)
+        self.assertGreaterEqual(figures.wrong_closes, SOCKETS)
 
     def test_a_stampede_is_beyond_the_limits(self):
         # With made-up times, because a busy machine slows real clients and so flattens their wave.
@@ -55,10 +67,17 @@ class RollingDeployTest(unittest.TestCase):
         self.assertGreater(wave.most_due, 2 * wave.even_share)
         self.assertLess(wave.seconds_closing, POLICY["spread"] / 2)
 
-    def test_behind_nginx_nothing_is_lost(self):
-        figures = behind_nginx()
-        show(figures)
-        self.assert_nobody_noticed(figures, replacements=2)
+    def test_behind_debians_nginx_nothing_is_lost(self):
+        self.assert_nothing_is_lost_behind(Nginx, {**POLICY, "ready_delay": 0})
+
+    def test_behind_a_current_nginx_nothing_is_lost(self):
+        self.assert_nothing_is_lost_behind(CurrentNginx, {**POLICY, "ready_delay": 0})
+
+    def test_behind_traefik_nothing_is_lost(self):
+        self.assert_nothing_is_lost_behind(Traefik, POLICY)
+
+    def test_behind_caddy_nothing_is_lost(self):
+        self.assert_nothing_is_lost_behind(Caddy, POLICY)
 
     def test_on_one_socket_nothing_is_lost(self):
         figures = on_one_socket()

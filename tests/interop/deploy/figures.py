@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 
+from deploy.answers import WHOLE
+
 WINDOW = 0.1
 
 
@@ -53,15 +55,20 @@ class Wave:
 
 
 class Figures:
-    def __init__(self, replacements, sources, outcomes):
+    def __init__(self, replacements, sources, outcomes, sockets=(), answers=()):
         self.replacements, self._sources = replacements, sources
-        self.events = sum(len(source.ids) for source in sources)
-        self.lost = sum(max(s.ids, default=0) - len(set(s.ids)) for s in sources)
-        self.repeated = sum(len(s.ids) - len(set(s.ids)) for s in sources)
+        everyone = [*sources, *sockets]
+        self.events = sum(len(s.ids) for s in everyone)
+        self.lost = sum(max(s.ids, default=0) - len(set(s.ids)) for s in everyone)
+        self.repeated = sum(len(s.ids) - len(set(s.ids)) for s in everyone)
         self.gave_up = sum(source.gave_up for source in sources)
-        self.never_moved = sum(not source.breaks for source in sources)
+        self.never_moved = sum(not s.breaks for s in everyone)
         self.breaks = sum(len(source.breaks) for source in sources)
         self.untold = sum(not b.was_told for source in sources for b in source.breaks)
+        self.closes = sum(len(socket.breaks) for socket in sockets)
+        self.wrong_closes = sum(not b.was_told for socket in sockets for b in socket.breaks)
+        self.answers = len(answers)
+        self.bad_answers = [answer for answer in answers if answer != WHOLE]
         self.requests = len(outcomes)
         self.failures = [outcome for outcome in outcomes if outcome != 200]
 
@@ -74,6 +81,8 @@ class Figures:
             f"events: {self.events}, {self.lost} lost, {self.repeated} repeated",
             f"streams: {self.breaks} ended, {self.untold} with no shutdown event",
             f"clients that gave up: {self.gave_up}",
+            f"WebSockets: {self.closes} ended, {self.wrong_closes} with no Close 1012",
+            f"streamed answers: {self.answers}, {len(self.bad_answers)} failed or cut",
             f"POSTs: {self.requests}, {len(self.failures)} failed",
             f"exit statuses: {', '.join(exits)}",
         ]

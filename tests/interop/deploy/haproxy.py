@@ -45,9 +45,6 @@ class HAProxy(ExitStack):
             self.push(started.pop_all())
         return self
 
-    def wait_until_up(self, name):
-        wait_for(f"HAProxy to see {name} up", lambda: self._row(name)["status"] == "UP")
-
     def retries(self):
         """How often an instance did not take a connection, so that HAProxy tried again."""
         backend = self._row("BACKEND")

@@ -1,16 +1,13 @@
 """Runs nginx on loopback with nginx.conf."""
 
-import subprocess
-import tempfile
-from contextlib import ExitStack
-from pathlib import Path
+from deploy.proxy import Proxy
 
-from processes import Port, wait_for
-
-# One process in the foreground, which keeps all its files in its own folder.
+# One process in the foreground, which keeps all its files in its own folder. It never changes
+# its user, but looks one up, and conda-forge's default group is not on Debian.
 FRAME = """
 daemon off;
 master_process off;
+user nobody nogroup;
 pid pid;
 events {{ worker_connections 4096; }}
 http {{
@@ -28,36 +25,25 @@ http {{
 SETTINGS = [
     "max_fails=0",
     "proxy_http_version 1.1;",
-    'proxy_set_header Connection "";',
+    "proxy_set_header Upgrade $http_upgrade;",
+    "proxy_set_header Connection $connection_upgrade;",
     "proxy_buffering off;",
 ]
 
 
-class Nginx(ExitStack):
-    """A context manager, in front of two servers."""
+class Nginx(Proxy):
+    """Debian's."""
 
-    def __init__(self, a, b, without=()):
-        super().__init__()
-        site = Path(__file__).with_name("nginx.conf").read_text()
-        for setting in without:
-            assert setting in site, setting
-            site = site.replace(setting, "")
-        self._site = site.replace("INSTANCE_A", a.address).replace("INSTANCE_B", b.address)
+    configuration = "nginx.conf"
+    program = "nginx"
 
-    def __enter__(self):
-        with ExitStack() as started:
-            folder = Path(started.enter_context(tempfile.TemporaryDirectory()))
-            port = started.enter_context(Port())
-            self.address = port.address
-            settings, log = folder / "nginx.conf", folder / "log"
-            settings.write_text(FRAME.format(site=self._site.replace("FRONTEND", self.address)))
+    def command(self, folder, site):
+        settings = folder / "nginx.conf"
+        settings.write_text(FRAME.format(site=site))
+        return [self.program, "-p", folder, "-c", settings, "-e", self.log]
 
-            self.log = log
-            process = subprocess.Popen(["nginx", "-p", folder, "-c", settings, "-e", log])
-            started.callback(process.wait)
-            started.callback(process.kill)
-            wait_for("nginx to start", lambda: process.poll() is not None or not port.refuses())
-            if process.poll() is not None:
-                raise AssertionError(f"nginx did not start: {log.read_text()}")
-            self.push(started.pop_all())
-        return self
+
+class CurrentNginx(Nginx):
+    """conda-forge's, which by default speaks HTTP/1.1 to the servers and keeps its connections."""
+
+    program = "nginx-current"

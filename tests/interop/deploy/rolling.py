@@ -1,31 +1,38 @@
-"""Replaces instances under load, in three settings, and notes what happens."""
+"""Replaces instances under load, behind a proxy or on one socket, and notes what happens."""
 
 import asyncio
 import gc
+import http.client
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import aiohttp
 
+from deploy.answers import ask_steadily
 from deploy.figures import Figures, Replacement
 from deploy.haproxy import HAProxy
-from deploy.nginx import Nginx
+from deploy.sockets import WebSocket
 from deploy.systemd import Supervisor
 from deploy.traffic import EventSource, post_steadily
 from processes import PATIENCE, Port, Server, wait_for
 
 CLIENTS = 1000
+SOCKETS = 200
 RESTARTS = 10
 KEEP_ALIVE = [True] * 8 + [False] * 2
+ANSWERS_KEEP_ALIVE = [True, False] * 10
 
 # The delay is twice what haproxy.cfg needs to notice. Reconnects are scattered by the spread and
 # then by retry hints over 4 s, so about half of the even share is due in any 100 ms. That leaves a
 # factor of four to the limit, for chance and for stalls of a busy machine.
-POLICY = {"ready_delay": 2, "grace": 1, "spread": 2, "flush": 5}
+POLICY = {"ready_delay": 2, "grace": 2, "spread": 2, "flush": 5}
 BUDGET = sum(POLICY.values())
+
+# An answer that begins as the port closes has half the grace period. The rest is left for noise.
+ANSWER_SECONDS = 0.45 * POLICY["grace"]
 
 
 def behind_haproxy(example, flags, stop_signal):
@@ -33,38 +40,46 @@ def behind_haproxy(example, flags, stop_signal):
     with ExitStack() as stack:
         instances = two_instances(stack, example, flags)
         proxy = stack.enter_context(HAProxy(instances))
-
-        def replace_both(_):
-            for name, server in instances.items():
-                yield stop(server, stop_signal)
-                server.start()
-                proxy.wait_until_up(name)
-
-        return under_load(proxy.address, replace_both), proxy.retries()
+        return replace_both(proxy, instances.values(), stop_signal), proxy.retries()
 
 
-def behind_nginx():
+def behind(kind, flags):
+    """`kind` is a subclass of `Proxy`."""
     with ExitStack() as stack:
-        flags = {**POLICY, "ready_delay": 0, "accept_only_while_running": True}
-        instances = two_instances(stack, "sse", flags)
-        proxy = stack.enter_context(Nginx(*instances.values()))
-
-        def replace_both(_):
-            for server in instances.values():
-                yield stop(server)
-                server.start()
-
-        figures = under_load(proxy.address, replace_both)
-        if figures.failures:
+        servers = two_instances(stack, "sse", flags).values()
+        proxy = stack.enter_context(kind(*servers))
+        figures = replace_both(proxy, servers)
+        if figures.failures or figures.bad_answers:
             lines = proxy.log.read_text().splitlines()
             print(*(line for line in lines if "connect() failed" not in line), sep="\n")
         return figures
 
 
+def replace_both(proxy, servers, stop_signal=signal.SIGTERM):
+    def in_turn(_):
+        for server in servers:
+            yield stop(server, stop_signal)
+            server.start()
+            wait_until_in_use(proxy, server)
+
+    for server in servers:
+        wait_until_in_use(proxy, server)
+    return under_load(proxy.address, in_turn)
+
+
+def wait_until_in_use(proxy, server):
+    def is_answered_by_it():
+        with closing(http.client.HTTPConnection(proxy.address, timeout=PATIENCE)) as connection:
+            connection.request("GET", "/process")
+            return connection.getresponse().read() == b"process %d\n" % server.pid
+
+    wait_for("the proxy to use the instance", is_answered_by_it)
+
+
 def on_one_socket():
     """Successors start by turns before the old process is signalled, and after it has ended."""
     with Supervisor() as supervisor:
-        flags = {"grace": 0.5, "spread": 1}
+        flags = {"grace": POLICY["grace"], "spread": 1}
         first = supervisor.start(**flags)
 
         def restart_often(sources):
@@ -97,29 +112,37 @@ def under_load(address, replace):
         gc.disable()
         stack.callback(gc.enable)
 
-        threads, done = stack.enter_context(ThreadPoolExecutor(len(KEEP_ALIVE))), threading.Event()
+        threads = stack.enter_context(ThreadPoolExecutor(len(KEEP_ALIVE + ANSWERS_KEEP_ALIVE)))
+        done = threading.Event()
         stack.callback(done.set)
         loads = [threads.submit(post_steadily, address, each, done) for each in KEEP_ALIVE]
+        askers = [
+            threads.submit(ask_steadily, address, ANSWER_SECONDS, each, done)
+            for each in ANSWERS_KEEP_ALIVE
+        ]
         sources = [EventSource(f"http://{address}/events?every_ms=2000") for _ in range(CLIENTS)]
-        replacements = asyncio.run(with_subscribers(sources, lambda: list(replace(sources))))
+        sockets = [WebSocket(f"ws://{address}/ws?every_ms=500") for _ in range(SOCKETS)]
+        run = with_subscribers(sources, sockets, lambda: list(replace(sources)))
+        replacements = asyncio.run(run)
         done.set()
         outcomes = [outcome for load in loads for outcome in load.result()]
-        return Figures(replacements, sources, outcomes)
+        answers = [outcome for asker in askers for outcome in asker.result()]
+        return Figures(replacements, sources, outcomes, sockets, answers)
 
 
-async def with_subscribers(sources, action):
-    """Runs `action` once every source is receiving, and carries on until they are again."""
+async def with_subscribers(sources, sockets, action):
+    """Runs `action` once every client is receiving, and carries on until they are again."""
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
     async with session, asyncio.TaskGroup() as group:
-        tasks = []
+        tasks = [group.create_task(socket.run()) for socket in sockets]
         for source in sources:
             tasks.append(group.create_task(source.run(session)))
             # So that their events do not all fall due together.
             await asyncio.sleep(0.002)
-        await settle(sources)
+        await settle(sources + sockets)
         result = await asyncio.to_thread(action)
-        await settle(sources)
+        await settle(sources + sockets)
         for task in tasks:
             task.cancel()
     return result

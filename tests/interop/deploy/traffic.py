@@ -16,7 +16,7 @@ LONGEST_LOAD = 300
 
 @dataclass
 class Break:
-    """A stream ended. `was_told` means a `shutdown` event and then a clean end."""
+    """A stream ended. `was_told` means a `shutdown` event and a clean end, or Close 1012."""
 
     at: float
     was_told: bool
@@ -53,7 +53,7 @@ class EventSource:
             self.breaks[-1].reconnected_at = time.monotonic()
 
     async def _connect(self, session):
-        headers = {"Accept": "text/event-stream"}
+        headers = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
         if self.ids:
             headers["Last-Event-ID"] = str(self.ids[-1])
         async with session.get(self._url, headers=headers) as response:
