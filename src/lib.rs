@@ -19,6 +19,9 @@
 //! # }
 //! ```
 //!
+//! A whole axum or tonic server needs only `axum::serve` or `tonic::serve` from this crate. The
+//! [guide] has a page for each kind of server, and for adopting the crate and deploying with it.
+//!
 //! # The timeline
 //!
 //! A manager moves through [stages](Stage): running, unready (the readiness delay), draining (the
@@ -82,6 +85,13 @@ pub mod hyper;
 #[cfg(feature = "tonic")]
 pub mod tonic;
 
+// Its samples need most of the features.
+#[cfg(any(
+    all(doc, not(doctest)),
+    all(doctest, feature = "axum", feature = "client", feature = "tonic", feature = "tower"),
+))]
+pub mod guide;
+
 pub use crate::manager::{Builder, Shutdown, ShutdownManager, Stages};
 pub use crate::registry::Reason;
 pub use crate::schedule::plan::Stage;
@@ -89,27 +99,3 @@ pub use crate::scope::{
     BoxError, ControlError, Counts, Held, Notice, ShutdownInProgress, ShutdownReport,
 };
 pub use crate::stream::{Activation, Ended, Permit, Revocable, Tracked, ending};
-
-/// Compiles the code in the README and the manual.
-#[cfg(all(doctest, feature = "axum", feature = "tonic", feature = "tower"))]
-mod manual {
-    #[doc = include_str!("../README.md")]
-    struct Readme;
-    #[doc = include_str!("../docs/timeline.md")]
-    struct Timeline;
-    #[doc = include_str!("../docs/http.md")]
-    struct Http;
-    #[doc = include_str!("../docs/grpc.md")]
-    struct Grpc;
-    #[doc = include_str!("../docs/query-buses.md")]
-    struct QueryBuses;
-    #[cfg(feature = "client")]
-    #[doc = include_str!("../docs/resuming.md")]
-    struct Resuming;
-    #[doc = include_str!("../docs/lifecycle.md")]
-    struct Lifecycle;
-    #[doc = include_str!("../docs/deploying.md")]
-    struct Deploying;
-    #[doc = include_str!("../docs/clients.md")]
-    struct Clients;
-}

@@ -13,7 +13,7 @@ pub struct Policy {
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
     ready_delay: Duration,
     /// How long open streams may carry on; 0 closes them at once
-    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = seconds)]
     grace: Duration,
     /// The time over which the remaining streams are closed
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
@@ -34,7 +34,7 @@ impl Policy {
     }
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.trim().parse().ok().and_then(|n| Duration::try_from_secs_f64(n).ok());
     seconds.ok_or("expected a number of seconds, such as 0, 2 or 0.5")
 }

@@ -3,7 +3,7 @@
 //! ```text
 //! export OPERATOR_TOKEN=$(openssl rand -hex 16)
 //! cargo run --features axum,metrics --example operator
-//! curl -H "Authorization: Bearer $OPERATOR_TOKEN" -d '{"grace": 30}' http://127.0.0.1:3000/admin/drain
+//! curl -H "Authorization: Bearer $OPERATOR_TOKEN" -d '{"grace": 30}' http://127.0.0.1:9000/admin/drain
 //! ```
 
 #[path = "../common/mod.rs"]
@@ -27,15 +27,22 @@ use stream_shutdown::lifecycle::{Lifecycle, LifecycleReport, Phase, Probes};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 
-/// Serves a live count at /events, a short one at /export, /healthz, /readyz and /metrics.
+/// Serves a live count at /events, a short one at /export, /healthz and /readyz.
 ///
-/// With the bearer token in OPERATOR_TOKEN: GET /admin/status, POST /admin/resume, and POST
-/// /admin/drain with an optional body like {"grace": 30, "hand_over": "https://b.example"}.
+/// The admin port has /metrics. With the bearer token in OPERATOR_TOKEN it also has GET
+/// /admin/status, POST /admin/resume, and POST /admin/drain with an optional body like
+/// {"grace": 30, "hand_over": "https://b.example"}.
 #[derive(Parser)]
 struct Flags {
     /// Where to listen; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3000")]
     listen: String,
+    /// Where to listen for /metrics and /admin
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9000")]
+    listen_admin: String,
+    /// How long to keep the admin port open at the end, so that the last counts can be read
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = common::seconds)]
+    last_scrape: Duration,
     #[command(flatten)]
     policy: common::Policy,
 }
@@ -68,16 +75,27 @@ async fn run(flags: Flags) -> Result<LifecycleReport, BoxError> {
     let app = Router::new()
         .route("/events", get(events).layer(ShutdownLayer::new(&subscriptions)))
         .route("/export", get(export).layer(ShutdownLayer::new(&exports)))
-        .route("/metrics", get(move || std::future::ready(metrics.render())))
         .with_state(count)
-        .merge(stream_shutdown::axum::probes(probes))
+        .merge(stream_shutdown::axum::probes(probes));
+
+    // The manager knows nothing of this server, so it answers from before the start until the exit.
+    let admin = Router::new()
+        .route("/metrics", get(move || std::future::ready(metrics.render())))
         .nest("/admin", switch::routes(&streams, token));
+    let admin_listener = common::listen(&flags.listen_admin).await?;
+    let admin_address = admin_listener.local_addr()?;
+    tokio::spawn(axum::serve(admin_listener, admin).into_future());
+    lifecycle.on_stop(Phase::RESOURCES, "last scrape", async move {
+        tokio::time::sleep(flags.last_scrape).await;
+        Ok(())
+    });
 
     let listener = common::listen(&flags.listen).await?;
     let address = listener.local_addr()?;
     stream_shutdown::axum::serve(listener, app, &streams).register_shutdown(&lifecycle);
     lifecycle.on_ready("address", async move {
         println!("listening on http://{address}");
+        println!("admin on http://{admin_address}");
         Ok(())
     });
     Ok(lifecycle.run().await)

@@ -34,7 +34,7 @@ impl ShutdownManager {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// let streams = stream_shutdown::ShutdownManager::with_grace_period(Duration::from_secs(5));
+    /// let streams = stream_shutdown::ShutdownManager::with_grace_period(Duration::from_secs(3));
     /// let subscriptions = streams.scope("subscriptions").grace_period(Duration::ZERO).build();
     /// ```
     pub fn scope(&self, name: impl AsRef<str>) -> Builder {
@@ -54,9 +54,10 @@ impl ShutdownManager {
 /// use stream_shutdown::ShutdownManager;
 ///
 /// let streams = ShutdownManager::builder()
-///     .readiness_delay(Duration::from_secs(3))
+///     .readiness_delay(Duration::from_secs(2))
 ///     .grace_period(Duration::from_secs(3))
-///     .spread(Duration::from_secs(5))
+///     .spread(Duration::from_secs(2))
+///     .flush_timeout(Duration::from_secs(2))
 ///     .build();
 /// ```
 #[derive(Clone, Debug)]
@@ -74,7 +75,7 @@ impl Builder {
         self
     }
 
-    /// How long open streams may flow once new ones are refused. Zero by default;
+    /// How long open streams and requests get to end by themselves. Zero by default;
     /// [`Duration::MAX`] waits until forced. A scope's is clipped to its parent's.
     pub fn grace_period(mut self, grace: Duration) -> Self {
         self.policy.own.grace = Some(grace);

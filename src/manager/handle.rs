@@ -29,7 +29,7 @@ use crate::stream::{Permit, Registration, Tracked};
 /// use stream_shutdown::ShutdownManager;
 ///
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-/// let streams = ShutdownManager::with_grace_period(Duration::from_secs(10));
+/// let streams = ShutdownManager::with_grace_period(Duration::from_secs(3));
 /// let mut updates = streams.track(stream::repeat("update"));
 /// assert_eq!(updates.next().await.unwrap().unwrap(), "update");
 ///

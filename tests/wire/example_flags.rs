@@ -6,7 +6,8 @@ use crate::server::bind;
 const SERVERS: [&str; 3] = ["sse", "grpc", "operator"];
 
 async fn failure(example: &str, flags: &[&str]) -> String {
-    let output = command(example).args(flags).output().await.unwrap();
+    let admin = (example == "operator").then_some("--listen-admin=127.0.0.1:0");
+    let output = command(example).args(flags).args(admin).output().await.unwrap();
     assert!(matches!(output.status.code(), Some(1 | 2)), "{flags:?}: {output:?}");
     String::from_utf8(output.stderr).unwrap()
 }
