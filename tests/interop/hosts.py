@@ -5,11 +5,13 @@ A host reads orders, one JSON object a line:
     {"case": 1, "client": "openai", "address": "127.0.0.1:4000"}    prepare the client
     {"case": 1}                                                      go on
 
+The first may add `scheme`, for curl or a page, and `arguments` for a function in a page.
+
 It writes `[case, what, value]` lines, where `what` is:
 
     ready   the client is prepared, and waits to be told to go on
     item    the client's library handed this to the application
-    note    the close code or gRPC status that the library showed
+    note    the close code, gRPC status or `shutdown` event that the library showed
     end     `[how, message]`; how is `returned`, `raised`, or `crashed` for a type or parse error
 """
 
@@ -37,6 +39,7 @@ def command(language):
     return {
         "python": [sys.executable, CLIENTS / "python_host.py"],
         "chromium": [sys.executable, CLIENTS / "chromium_host.py"],
+        "firefox": [sys.executable, CLIENTS / "firefox_host.py"],
         "node": ["node", Path(os.environ["NODE_CLIENTS"], "node_host.mjs")],
         "rust": [Path(os.environ["PROGRAMS"], "tonic-client")],
     }[language]
@@ -91,15 +94,15 @@ class Hosts(ExitStack):
         self._clients = defaultdict(dict)
         self._cases = itertools.count()
 
-    def prepare(self, name, address):
-        """`name` is like `python/openai`."""
+    def prepare(self, name, address, **options):
+        """`name` is like `python/openai`. `options` are added to the order."""
         language, name = name.split("/")
         with self._lock:
             if language not in self._hosts:
                 self._hosts[language] = self._start(language)
             host, case = self._hosts[language], next(self._cases)
             client = self._clients[host][case] = Client(lambda: self._order(host, case=case))
-        self._order(host, case=case, client=name, address=address)
+        self._order(host, case=case, client=name, address=address, **options)
         if not client.wait(lambda: client.is_ready, START_PATIENCE):
             raise AssertionError(f"{language}/{name} did not get ready: {client.end}")
         return client

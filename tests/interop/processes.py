@@ -12,6 +12,7 @@ from pathlib import Path
 PATIENCE = 30
 
 STOCK_SERVER = "stock-server"
+CORS_SERVER = "cors-server"
 
 
 def wait_for(what, condition):
@@ -59,7 +60,8 @@ class Server:
     """
 
     def __init__(self, program, on=None, env=None, **flags):
-        folder = Path(os.environ["PROGRAMS"], "" if program == STOCK_SERVER else "examples")
+        is_example = program not in (STOCK_SERVER, CORS_SERVER)
+        folder = Path(os.environ["PROGRAMS"], "examples" if is_example else "")
         self._command = [folder / program]
         for name, value in flags.items():
             if value is not None:

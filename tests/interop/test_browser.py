@@ -3,6 +3,7 @@
 import os
 import re
 import unittest
+from itertools import groupby
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
@@ -31,7 +32,8 @@ OPEN_SOCKET = """() => {
 OPEN_SOURCE = """() => {
   window.heard = [];
   const source = new EventSource("/events");
-  for (const name of ["message", "shutdown"]) source.addEventListener(name, () => heard.push(name));
+  source.onmessage = ({ data }) => heard.push(data);
+  source.addEventListener("shutdown", () => heard.push("shutdown"));
 }"""
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -90,7 +92,7 @@ class BrowserTest(unittest.TestCase):
         expect(state).to_have_text("connected")
         expect(banner).to_be_hidden()
 
-    def test_event_source_refused_while_draining_keeps_reconnecting(self):
+    def test_page_opened_while_draining_is_served_and_told(self):
         server = self.enterContext(Server("sse", grace=600))
         # Its stream holds the drain open for as long as the test needs.
         early = self.open(server)
@@ -99,35 +101,30 @@ class BrowserTest(unittest.TestCase):
         expect(early.locator("#state")).to_have_text("draining")
 
         late = self.open(server)
-        expect(late.locator("#banner")).to_contain_text("gone away")
-        with late.expect_response("**/events") as second_try:
-            expect(late.locator("#state")).to_have_text("reconnecting")
-        self.assertEqual(second_try.value.status, 200)
-        self.assertRegex(second_try.value.text(), r"\Aevent: shutdown\nretry: \d+\ndata: .*\n\n\Z")
-        self.assertEqual(late.evaluate("ids"), [])
-
+        expect(late.locator("#banner")).to_have_text(re.compile(r"restarts in \d+ s"))
         early.close()
-        self.assertEqual(server.wait(), 0, server.output())
-        server.start()
         self.assert_feed_carries_on(late)
+        late.close()
+        self.assertEqual(server.wait(), 0, server.output())
 
-    def test_event_source_leaves_its_kept_connection_for_the_successor(self):
+    def test_event_source_is_served_on_its_kept_connection_and_then_by_the_successor(self):
         supervisor = self.enterContext(Supervisor())
-        old = supervisor.start(grace=600)
+        old = supervisor.start(grace=8)
         # The first holds the drain open. The second has an idle connection to the old process.
         early, late = self.open(old), self.open(old)
         early.evaluate(OPEN_SOURCE)
         early.wait_for_function("heard.length")
-        supervisor.start()
+        new = supervisor.start()
         old.signal()
         self.assertEqual(supervisor.next_message(old), "STOPPING=1")
         # That message comes before the drain begins.
         wait_for("the drain", lambda: "stage=draining" in old.output())
 
         late.evaluate(OPEN_SOURCE)
-        late.wait_for_function("heard.length >= 2")
-        self.assertEqual(late.evaluate("heard.slice(0, 2)"), ["shutdown", "message"])
-        self.assertTrue(old.is_running(), "it should be draining, and not simply gone")
+        expected = [f"from process {old.pid}", "shutdown", f"from process {new.pid}"]
+        late.wait_for_function("last => heard.includes(last)", arg=expected[-1])
+        self.assertEqual([text for text, _ in groupby(late.evaluate("heard"))], expected)
+        self.assertEqual(old.wait(), 0, old.output())
 
     def test_websocket_is_closed_with_service_restart(self):
         server = self.enterContext(Server("sse", grace=0))

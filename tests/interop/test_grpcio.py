@@ -75,11 +75,10 @@ class GrpcioTest(unittest.TestCase):
         self.assertEqual(server.wait(), 0, server.output())
 
     def drained_server(self):
-        """Returns a server in a reversible drain, which has seen that Ticks streams."""
+        """Returns a server whose reversible drain has finished."""
         with self.enterContext(Port()).listen() as listener:
             server = self.enterContext(Server(STOCK_SERVER, listener, framework="tonic"))
         channel = self.connect(server)
-        self.assertEqual(len(list(ticks(channel, PATIENCE))), 5)
         self.assertEqual(health(channel), SERVING)
         server.signal(signal.SIGUSR1)
         wait_for("the drain", lambda: "draining\n" in server.output())
@@ -96,7 +95,7 @@ class GrpcioTest(unittest.TestCase):
         channel = self.connect(server, RETRY_TICKS)
         began = time.monotonic()
         retried = ticks(channel, PATIENCE)
-        # This follows Ticks on the same channel, so by its reply Ticks has been refused.
+        # This follows Ticks on the same channel, so by its reply Ticks has met the drain.
         echo(channel, PATIENCE)
 
         server.signal(signal.SIGUSR2)

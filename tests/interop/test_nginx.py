@@ -1,11 +1,16 @@
 """What nginx does with its default settings, and so why nginx.conf changes some."""
 
 import http.client
+import socket
+import tempfile
 import unittest
 from contextlib import closing
 
 from deploy.nginx import SETTINGS, Nginx
+from hosts import Hosts
 from processes import PATIENCE, STOCK_SERVER, Port, Server, wait_for
+
+SDKS = ["python/openai", "node/openai", "python/anthropic", "node/anthropic"]
 
 
 class NginxTest(unittest.TestCase):
@@ -35,6 +40,34 @@ class NginxTest(unittest.TestCase):
     def test_cut_stream_keeps_its_events_with_the_manuals_settings(self):
         received = self.cut_stream(without=[])
         self.assertRegex(received, r"\A(id: \d+\ndata: \d+\n\n)+:.*\nretry: \d+\n\Z")
+
+    def sdks_reading_through_a_unix_socket(self, hosts):
+        """nginx speaks HTTP/1.0 to the server, and a Unix socket has no reset to show a cut with."""
+        folder = self.enterContext(tempfile.TemporaryDirectory())
+        with socket.create_server(f"{folder}/socket", family=socket.AF_UNIX) as listener:
+            flags = {"framework": "axum", "transport": "unix", "answer": "endless"}
+            server = self.enterContext(Server(STOCK_SERVER, listener, **flags))
+        proxy = self.enterContext(Nginx(server, server, without=["proxy_http_version 1.1;"]))
+        clients = {name: hosts.prepare(name, proxy.address) for name in SDKS}
+        for client in clients.values():
+            client.go_on()
+            client.wait_for_items(3)
+        return server, clients
+
+    def test_sdks_raise_at_a_cut_that_a_unix_socket_cannot_show(self):
+        hosts = self.enterContext(Hosts())
+        server, clients = self.sdks_reading_through_a_unix_socket(hosts)
+        server.kill()
+        for name in ("python/openai", "node/openai"):
+            self.assertEqual(clients[name].wait_for_end(), ("returned", ""), "a kill shows after all")
+
+        server, clients = self.sdks_reading_through_a_unix_socket(hosts)
+        server.signal()
+        for name, client in clients.items():
+            how, message = client.wait_for_end()
+            self.assertEqual(how, "raised", name)
+            self.assertRegex(message, r"\AAPI(Status)?Error: .*shutdown in progress", name)
+        self.assertEqual(server.wait(), 0, server.output())
 
     def statuses_while_the_second_instance_is_down(self, without):
         ports = [self.enterContext(Port()) for _ in "ab"]

@@ -17,6 +17,8 @@ STREAMING = [
     "node/apollo",
     "python/ollama",
     "node/grpc_web",
+    "node/connect_json",
+    "node/graphql_sse_single",
 ]
 
 INITIALIZE = {
@@ -64,7 +66,8 @@ class PromptExitTest(unittest.TestCase):
             times = sorted(attempt() for _ in range(5))
         print("\n    seconds to exit:", *(f"{each:.2f}" for each in times), file=sys.stderr)
         # A busy machine may slow some runs, but none may have waited for the 5 s flush timeout.
-        self.assertLess(times[2], 0.5)
+        # A body that is broken pauses for 0.25 s first.
+        self.assertLess(times[2], 0.75)
         self.assertLess(times[-1], 4)
 
     def exchange(self, server, *request):

@@ -2,61 +2,53 @@
 
 import sys
 import unittest
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
-from hosts import Hosts
-from processes import Port
-from table.cases import new_while_draining, open_at_the_close
-from table.page import COLUMNS, baselines, table, table_under
-from table.rows import ROWS, SETTINGS
+from parallel import measure
+from table.cases import new_while_draining, open_at_the_close, under_way
+from table.page import WAYS, column_of, exit_column, outcome_column, table
+from table.rows import ROWS
 
 PAGE = Path(__file__).parents[2] / "docs/clients.md"
 
-# Most of a case is spent waiting.
-CASES_AT_ONCE = 16
-
-
-def measure(situation):
-    cases = [(row, way) for way in COLUMNS for row in ROWS if way != "setting" or row.setting]
-    # The ports outlast the hosts, so a client that is still retrying can reach nobody else.
-    with ExitStack() as ports, Hosts() as hosts, ThreadPoolExecutor(CASES_AT_ONCE) as threads:
-        running = {
-            case: threads.submit(situation, hosts, ports.enter_context(Port()), *case)
-            for case in cases
-        }
-    for (row, way), result in running.items():
-        if result.exception():
-            raise AssertionError(f"{row.title}, {way}: could not run") from result.exception()
-    return {case: result.result() for case, result in running.items()}
+CASES = [(row, way) for way in WAYS for row in ROWS]
 
 
 class TableTest(unittest.TestCase):
     maxDiff = None
 
-    def check(self, heading, situation):
-        outcomes, page = measure(situation), PAGE.read_text()
-        print("", *table(outcomes), sep="\n", file=sys.stderr)
+    @classmethod
+    def setUpClass(cls):
+        cls.columns = {}
 
+    @classmethod
+    def tearDownClass(cls):
+        print("", *table(cls.columns), sep="\n", file=sys.stderr)
+
+    def check(self, outcomes, columns):
+        self.columns.update(columns)
+        page = PAGE.read_text()
         for row in ROWS:
             with self.subTest(row.title):
-                best = outcomes[row, "setting" if row.setting else "ours"]
-                self.assertFalse(best.is_worse_than(*baselines(outcomes, row)), best)
-                if row.setting:
-                    self.assertIn(f"| `{row.setting}` | `{SETTINGS[row.setting]}` |", page)
+                killed, framework, ours = (outcomes[row, way] for way in WAYS)
+                evidence = "".join(f"\n{way}: {outcomes[row, way].evidence}" for way in WAYS)
+                self.assertFalse(ours.is_worse_than_any(killed, framework), evidence)
+                self.assertTrue(ours.has_exited, evidence)
+                for heading, column in columns.items():
+                    shown = column_of(page, heading).get(row.title)
+                    self.assertEqual(shown, column[row.title], f"the page differs{evidence}")
+        for heading, column in columns.items():
+            self.assertEqual(column_of(page, heading).keys(), column.keys())
 
-        shown = table_under(heading, page)
-        evidence = [
-            f"{row.title}, {way}: {outcomes[row, way].evidence}"
-            for row, measured in zip(ROWS, table(outcomes)[2:])
-            for way in COLUMNS
-            if measured not in shown and (row, way) in outcomes
-        ]
-        self.assertEqual(shown, table(outcomes), "\n".join(["the page differs", *evidence]))
+    def test_answer_under_way(self):
+        outcomes = measure(under_way, CASES)
+        columns = {"Under way": outcome_column(outcomes), "Exits by itself": exit_column(outcomes)}
+        self.check(outcomes, columns)
 
     def test_open_at_the_close(self):
-        self.check("Open at the close", open_at_the_close)
+        outcomes = measure(open_at_the_close, CASES)
+        self.check(outcomes, {"Open at the close": outcome_column(outcomes)})
 
-    def test_new_while_draining(self):
-        self.check("New while draining", new_while_draining)
+    def test_request_new_while_draining(self):
+        outcomes = measure(new_while_draining, CASES)
+        self.check(outcomes, {"New while draining": outcome_column(outcomes)})

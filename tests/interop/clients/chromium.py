@@ -14,6 +14,8 @@ def launch_options():
             "--disable-gpu",
             "--disable-quic",
             "--disable-sync",
+            # The tests name no host, so whatever the flags above miss cannot look one up.
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
             "--no-first-run",
         ],
     }

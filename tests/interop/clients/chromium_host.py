@@ -12,24 +12,25 @@ from chromium import launch_options
 
 BUNDLE = Path(os.environ["NODE_CLIENTS"], "page_clients.bundle.js")
 
-RUN = """client => clients[client](tell).then(
+RUN = """([client, rest]) => clients[client](tell, ...rest).then(
   () => tell("end", ["returned", ""]),
   error => tell("end", ["raised", String(error)]),
 )"""
 
 
-async def run(browser, go_on, case, client, address):
+async def run(browser, go_on, case, client, address, scheme="http", arguments=()):
     def tell(what, value):
         print(json.dumps([case, what, value]), flush=True)
 
     try:
-        page = await browser.new_page()
+        # The servers sign their own certificates.
+        page = await browser.new_page(ignore_https_errors=True)
         await page.expose_function("tell", tell)
-        await page.goto(f"http://{address}/")
+        await page.goto(f"{scheme}://{address}/")
         await page.add_script_tag(path=BUNDLE)
         tell("ready", True)
         await go_on.wait()
-        await page.evaluate(RUN, client)
+        await page.evaluate(RUN, [client, list(arguments)])
         await page.close()
     except Error as error:
         tell("end", ["crashed", str(error)])

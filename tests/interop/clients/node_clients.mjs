@@ -9,7 +9,7 @@ import { ApolloClient, HttpLink, InMemoryCache, gql } from "@apollo/client";
 import { createFileRegistry, fromBinary } from "@bufbuild/protobuf";
 import { FileDescriptorSetSchema } from "@bufbuild/protobuf/wkt";
 import * as connect from "@connectrpc/connect";
-import { createGrpcWebTransport } from "@connectrpc/connect-web";
+import { createConnectTransport, createGrpcWebTransport } from "@connectrpc/connect-web";
 import grpc from "@grpc/grpc-js";
 import protoLoader from "@grpc/proto-loader";
 import { Client as McpClient } from "@modelcontextprotocol/sdk/client/index.js";
@@ -35,6 +35,14 @@ export async function openai({ ready, item }, address) {
   await ready();
   for await (const chunk of await client.chat.completions.create({ ...PROMPT, stream: true })) {
     if (chunk.choices[0]?.delta?.content) item(chunk.choices[0].delta.content);
+  }
+}
+
+export async function openai_get({ ready, item }, address) {
+  const client = new OpenAI({ baseURL: `http://${address}/v1`, apiKey: "unused" });
+  await ready();
+  for await (const event of await client.responses.retrieve("1", { stream: true })) {
+    if (event.type === "response.output_text.delta") item(event.delta);
   }
 }
 
@@ -70,9 +78,10 @@ export async function fetch_post({ ready, item }, address) {
   }
 }
 
-export async function eventsource({ ready, item }, address) {
+export async function eventsource({ ready, item, tell }, address) {
   await ready();
   const source = new EventSource(`http://${address}/events`);
+  source.addEventListener("shutdown", () => tell("note", "shutdown"));
   await new Promise((resolve, reject) => {
     source.onmessage = ({ data }) => (item(data), data === "last" && resolve());
     source.onerror = error => source.readyState === source.CLOSED && reject(error);
@@ -81,6 +90,13 @@ export async function eventsource({ ready, item }, address) {
 
 export async function graphql_sse({ ready, item }, address) {
   const client = graphqlSse.createClient({ url: `http://${address}/graphql/stream` });
+  await ready();
+  for await (const { data } of client.iterate(SUBSCRIPTION)) item(data.item);
+}
+
+export async function graphql_sse_single({ ready, item }, address) {
+  const url = `http://${address}/graphql/single`;
+  const client = graphqlSse.createClient({ url, singleConnection: true });
   await ready();
   for await (const { data } of client.iterate(SUBSCRIPTION)) item(data.item);
 }
@@ -150,9 +166,8 @@ export async function grpc_js({ ready, item, tell }, address) {
   }
 }
 
-export async function grpc_web({ ready, item, tell }, address) {
+async function connectWeb({ ready, item, tell }, transport) {
   const registry = createFileRegistry(fromBinary(FileDescriptorSetSchema, DESCRIPTORS));
-  const transport = createGrpcWebTransport({ baseUrl: `http://${address}` });
   const client = connect.createClient(registry.getService("ticker.Ticker"), transport);
   await ready();
   try {
@@ -161,6 +176,17 @@ export async function grpc_web({ ready, item, tell }, address) {
     tell("note", grpc.status[error.code]);
     throw error;
   }
+}
+
+export const grpc_web = (host, address) =>
+  connectWeb(host, createGrpcWebTransport({ baseUrl: `http://${address}` }));
+
+export const connect_json = (host, address) =>
+  connectWeb(host, createConnectTransport({ baseUrl: `http://${address}/connect` }));
+
+export function connect_binary(host, address) {
+  const options = { baseUrl: `http://${address}/connect`, useBinaryFormat: true };
+  return connectWeb(host, createConnectTransport(options));
 }
 
 // Until told to go on again, makes unary calls and follows a stream, which it resumes.

@@ -2,8 +2,9 @@
 
 import { fetchEventSource } from "@microsoft/fetch-event-source";
 
-export function event_source(tell) {
-  const source = new EventSource("/events");
+export function event_source(tell, url = "/events") {
+  const source = new EventSource(url);
+  source.addEventListener("shutdown", () => tell("note", "shutdown"));
   return new Promise((resolve, reject) => {
     source.onmessage = ({ data }) => (tell("item", data), data === "last" && resolve());
     source.onerror = () => source.readyState === source.CLOSED && reject(new Error("gave up"));
@@ -22,10 +23,10 @@ export function web_socket(tell) {
   });
 }
 
-export function fetch_event_source(tell, method = "GET") {
+export function fetch_event_source(tell, url = "/events", method = "GET") {
   // The library also hands on events that have no data, which EventSource would not.
   const onmessage = ({ event, data }) => event || !data || tell("item", data);
-  return fetchEventSource("/events", { method, onmessage });
+  return fetchEventSource(url, { method, onmessage });
 }
 
-export const fetch_event_source_post = tell => fetch_event_source(tell, "POST");
+export const fetch_event_source_post = tell => fetch_event_source(tell, "/events", "POST");

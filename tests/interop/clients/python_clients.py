@@ -40,6 +40,14 @@ def openai_without_streaming(case, address):
     yield client.chat.completions.create(**PROMPT).choices[0].message.content
 
 
+def openai_get(case, address):
+    responses = openai_sdk.OpenAI(base_url=f"http://{address}/v1", api_key="unused").responses
+    case.ready()
+    for event in responses.retrieve("1", stream=True):
+        if event.type == "response.output_text.delta":
+            yield event.delta
+
+
 def anthropic(case, address):
     messages = anthropic_sdk.Anthropic(base_url=f"http://{address}", api_key="unused").messages
     case.ready()
@@ -77,9 +85,11 @@ def httpx_sse_resuming(case, address):
             time.sleep(pause)
 
 
-def curl(case, address):
+def curl(case, address, scheme="http"):
     case.ready()
-    command = ["curl", "--disable", "--silent", "--no-buffer", f"http://{address}/events"]
+    # The servers sign their own certificates.
+    flags = ["--disable", "--silent", "--no-buffer", "--insecure"]
+    command = ["curl", *flags, f"{scheme}://{address}/events"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         yield from (line[6:].strip() for line in process.stdout if line.startswith("data: "))
     if process.returncode:

@@ -26,9 +26,9 @@ class Case:
         self.tell("ready", True)
         self.orders.acquire()
 
-    def run(self, client, address):
+    def run(self, client, address, **options):
         try:
-            for item in getattr(python_clients, client)(self, address):
+            for item in getattr(python_clients, client)(self, address, **options):
                 self.tell("item", item)
             self.tell("end", ["returned", ""])
         except Exception as error:

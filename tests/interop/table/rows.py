@@ -2,51 +2,72 @@
 
 from dataclasses import dataclass
 
-# The stock server's flag for each setting, and the line that the manual gives for it.
-SETTINGS = {
-    "broken": ".ending(BodyEnding::broken())",
-    "ndjson": '.treat_as_stream("application/x-ndjson")',
-    "multipart": '.treat_as_stream("multipart/mixed")',
-}
-
 
 @dataclass(frozen=True)
 class Row:
     title: str
     client: str
     framework: str = "axum"
+    # The stock server's name for a media type that its layer is told to treat as a stream.
     setting: str | None = None
     # For a client that resumes: the number that its items must count up from.
     first_id: int | None = None
+    # With `tls`, the client speaks HTTP/2.
+    transport: str = "tcp"
 
 
 ROWS = [
     Row("openai (Python)", "python/openai"),
     Row("openai (Node)", "node/openai"),
+    Row("openai GET (Python)", "python/openai_get"),
+    Row("openai GET (Node)", "node/openai_get"),
     Row("anthropic (Python)", "python/anthropic"),
     Row("anthropic (Node)", "node/anthropic"),
     Row("Vercel AI SDK", "node/ai_sdk"),
-    Row("MCP SDK (Node), rmcp", "node/mcp"),
-    Row("graphql-sse", "node/graphql_sse"),
-    Row("fetch (Node), POST", "node/fetch_post"),
-    Row("httpx-sse, POST", "python/httpx_sse_post"),
-    Row("fetch-event-source, POST", "chromium/fetch_event_source_post", first_id=1),
+    Row("MCP SDK (Node)", "node/mcp"),
+    Row("fetch POST (Node)", "node/fetch_post"),
+    Row("httpx-sse GET", "python/httpx_sse"),
+    Row("httpx-sse POST", "python/httpx_sse_post"),
+    Row("curl", "python/curl"),
+    Row("curl (h2)", "python/curl", transport="tls"),
     Row("EventSource (Chromium)", "chromium/event_source", first_id=1),
+    Row("EventSource (Chromium, h2)", "chromium/event_source", first_id=1, transport="tls"),
+    Row("EventSource (Firefox)", "firefox/event_source", first_id=1),
+    Row("EventSource (Firefox, h2)", "firefox/event_source", first_id=1, transport="tls"),
     Row("eventsource (Node)", "node/eventsource", first_id=1),
-    Row("httpx-sse, GET in a resuming loop", "python/httpx_sse_resuming", first_id=11),
-    Row("httpx-sse, GET", "python/httpx_sse", setting="broken"),
-    Row("fetch-event-source, GET", "chromium/fetch_event_source", setting="broken", first_id=1),
-    Row("curl, GET", "python/curl", setting="broken"),
+    Row("fetch-event-source GET (Chromium)", "chromium/fetch_event_source", first_id=1),
+    Row("fetch-event-source POST (Chromium)", "chromium/fetch_event_source_post", first_id=1),
+    Row(
+        "fetch-event-source GET (Chromium, h2)",
+        "chromium/fetch_event_source",
+        first_id=1,
+        transport="tls",
+    ),
+    Row(
+        "fetch-event-source GET (Firefox, h2)",
+        "firefox/fetch_event_source",
+        first_id=1,
+        transport="tls",
+    ),
+    Row("httpx-sse in a resuming loop", "python/httpx_sse_resuming", first_id=11),
+    Row("graphql-sse", "node/graphql_sse"),
+    Row("graphql-sse (single connection)", "node/graphql_sse_single"),
     Row("WebSocket (Chromium)", "chromium/web_socket"),
+    Row("WebSocket (Firefox)", "firefox/web_socket"),
     Row("websockets (Python)", "python/websockets_loop"),
-    Row("graphql-ws, async-graphql", "node/graphql_ws"),
-    Row("socket.io, socketioxide", "node/socket_io"),
-    Row("Apollo Client (multipart), async-graphql", "node/apollo", setting="multipart"),
-    Row("ollama (Python, NDJSON)", "python/ollama", setting="ndjson"),
-    Row("requests (NDJSON)", "python/requests_lines", setting="ndjson"),
+    Row("socket.io", "node/socket_io"),
+    Row("graphql-ws", "node/graphql_ws"),
+    Row("Apollo Client (multipart)", "node/apollo"),
+    Row("Apollo Client (multipart, declared)", "node/apollo", setting="multipart"),
+    Row("ollama (NDJSON)", "python/ollama"),
+    Row("ollama (NDJSON, declared)", "python/ollama", setting="ndjson"),
+    Row("requests (NDJSON)", "python/requests_lines"),
+    Row("requests (NDJSON, declared)", "python/requests_lines", setting="ndjson"),
+    Row("connect-web (Connect, JSON)", "node/connect_json"),
+    Row("connect-web (Connect, binary)", "node/connect_binary"),
+    Row("connect-web (grpc-web, axum)", "node/grpc_web"),
+    Row("connect-web (grpc-web, tonic)", "node/grpc_web", "tonic-web"),
     Row("grpcio", "python/grpcio", "tonic"),
     Row("grpc-js", "node/grpc_js", "tonic"),
     Row("tonic", "rust/tonic", "tonic"),
-    Row("connect-web (grpc-web), tonic", "node/grpc_web", "tonic-web"),
-    Row("connect-web (grpc-web), axum", "node/grpc_web"),
 ]

@@ -1,3 +1,5 @@
-//! The gRPC example's generated code, for the server and for the tonic client.
+//! What the programs here share: the gRPC example's generated code, and the listening socket.
+
+pub mod socket;
 
 include!("../../../../examples/grpc/generated/ticker.rs");

@@ -1,17 +1,28 @@
 //! What every protocol here carries: numbered items, and `last` at the end of a whole answer.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
 const FINITE_LENGTH: u64 = 5;
+const LENGTH_AFTER_CUE: u64 = 20;
 const PAUSE: Duration = Duration::from_millis(50);
+
+static HAS_CUE: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Answer {
     Finite,
     Endless,
+    /// It ends a second after [`cue`]. So it is still under way when a test has stopped the server,
+    /// however slow the test was.
+    Cued,
+}
+
+pub fn cue() {
+    HAS_CUE.store(true, Ordering::Relaxed);
 }
 
 impl Answer {
@@ -19,14 +30,20 @@ impl Answer {
     pub fn after(self, last_id: u64) -> BoxStream<'static, (u64, String)> {
         let end = match self {
             Self::Finite => last_id.saturating_add(FINITE_LENGTH),
-            Self::Endless => u64::MAX,
+            Self::Endless | Self::Cued => u64::MAX,
         };
-        let items = stream::iter(last_id..end).then(move |before| async move {
+        let items = stream::unfold((last_id, end), move |(before, mut end)| async move {
+            if before == end {
+                return None;
+            }
+            if matches!(self, Self::Cued) && HAS_CUE.load(Ordering::Relaxed) {
+                end = end.min(before.saturating_add(LENGTH_AFTER_CUE));
+            }
             tokio::time::sleep(PAUSE).await;
             let id = before + 1;
-            (id, if id == end { "last".to_owned() } else { id.to_string() })
+            Some(((id, if id == end { "last".to_owned() } else { id.to_string() }), (id, end)))
         });
-        items.boxed()
+        items.fuse().boxed()
     }
 
     pub fn texts(self) -> BoxStream<'static, String> {

@@ -19,6 +19,7 @@ pub fn routes(answer: Answer) -> Router {
         .route("/events", get(plain).post(plain))
         .route("/endless", get(|headers| plain(State(Answer::Endless), headers)))
         .route("/v1/chat/completions", post(openai))
+        .route("/v1/responses/{id}", get(openai_response))
         .route("/v1/messages", post(anthropic))
         .with_state(answer)
 }
@@ -46,6 +47,21 @@ async fn openai(State(answer): State<Answer>, _request: String) -> Response {
         .chain(stream::iter([chunk(json!({}), Some("stop")), Event::default().data("[DONE]")])))
 }
 
+/// The events of a response that runs in the background, which the SDKs fetch by GET.
+async fn openai_response(State(answer): State<Answer>) -> Response {
+    let words = answer.after(0).map(|(id, text)| {
+        json!({ "type": "response.output_text.delta", "sequence_number": id, "item_id": "1",
+            "output_index": 0, "content_index": 0, "delta": text, "logprobs": [] })
+    });
+    let completed = json!({ "type": "response.completed",
+        "response": { "id": "1", "object": "response", "status": "completed", "output": [] } });
+    sse(words.chain(stream::iter([completed])).map(named_by_type))
+}
+
+fn named_by_type(data: Value) -> Event {
+    Event::default().event(data["type"].as_str().unwrap_or_default()).data(data.to_string())
+}
+
 async fn anthropic(State(answer): State<Answer>, _request: String) -> Response {
     let opening = [
         json!({ "type": "message_start", "message": {
@@ -65,7 +81,5 @@ async fn anthropic(State(answer): State<Answer>, _request: String) -> Response {
             "usage": { "output_tokens": 1 } }),
         json!({ "type": "message_stop" }),
     ];
-    sse(stream::iter(opening).chain(words).chain(stream::iter(closing)).map(|data| {
-        Event::default().event(data["type"].as_str().unwrap_or_default()).data(data.to_string())
-    }))
+    sse(stream::iter(opening).chain(words).chain(stream::iter(closing)).map(named_by_type))
 }

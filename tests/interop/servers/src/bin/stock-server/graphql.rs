@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::answer::Answer;
 use crate::events::sse;
+use crate::single_connection;
 
 struct Query;
 
@@ -38,6 +39,7 @@ pub fn routes(answer: Answer) -> Router {
         .route_service("/graphql", GraphQL::new(schema.clone()))
         .route_service("/graphql/ws", GraphQLSubscription::new(schema.clone()))
         .route("/graphql/stream", post(over_events))
+        .route("/graphql/single", single_connection::route(schema.clone()))
         .with_state(schema)
 }
 

@@ -2,21 +2,22 @@
 //! knows of shutdown.
 
 mod answer;
+mod connect;
 mod events;
 mod graphql;
 mod grpc;
 mod mcp;
 mod ndjson;
+mod single_connection;
 mod sockets;
 
 use std::time::Duration;
 
 use axum::Router;
 use clap::{Parser, ValueEnum};
-use listenfd::ListenFd;
-use stream_shutdown::http::{BodyEnding, ShutdownLayer};
+use stock_servers::socket::{Socket, Transport};
+use stream_shutdown::http::ShutdownLayer;
 use stream_shutdown::{BoxError, ShutdownManager};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::service::Routes;
 use tonic::transport::Server;
@@ -29,11 +30,13 @@ use self::answer::Answer;
 
 /// Serves on an inherited socket until SIGTERM, and prints `draining` when that has taken effect.
 ///
-/// With the crate, SIGUSR1 drains and SIGUSR2 resumes.
+/// With the crate, SIGUSR1 drains and SIGUSR2 resumes. SIGHUP is the cue for a cued answer.
 #[derive(Parser)]
 struct Flags {
     #[arg(long)]
     framework: Framework,
+    #[arg(long, default_value = "tcp")]
+    transport: Transport,
     #[arg(long, default_value = "ours")]
     shutdown: Shutdown,
     #[arg(long, default_value = "0")]
@@ -60,7 +63,6 @@ enum Shutdown {
 /// The one-line settings that docs/clients.md gives.
 #[derive(Clone, Copy, ValueEnum)]
 enum Setting {
-    Broken,
     Ndjson,
     Multipart,
 }
@@ -68,12 +70,15 @@ enum Setting {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     let flags = Flags::parse();
-    let listener = ListenFd::from_env().take_tcp_listener(0)?.ok_or("no socket was inherited")?;
-    listener.set_nonblocking(true)?;
-    let listener = TcpListener::from_std(listener)?;
+    let socket = Socket::inherit(flags.transport)?;
+    let mut cue = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        cue.recv().await;
+        answer::cue();
+    });
     match flags.shutdown {
-        Shutdown::Ours => with_the_crate(listener, flags).await,
-        Shutdown::Framework => with_the_framework(listener, flags).await,
+        Shutdown::Ours => with_the_crate(socket, flags).await,
+        Shutdown::Framework => with_the_framework(socket, flags).await,
     }
 }
 
@@ -84,12 +89,13 @@ fn app(answer: Answer) -> Router {
         .merge(graphql::routes(answer))
         .merge(ndjson::routes(answer))
         .merge(sockets::routes(answer))
+        .nest_service("/connect", connect::service(answer))
         .nest_service("/mcp", mcp::service(answer))
         .route_service("/ticker.Ticker/{method}", grpc_web)
         .layer(sockets::socket_io(answer))
 }
 
-async fn with_the_crate(listener: TcpListener, flags: Flags) -> Result<(), BoxError> {
+async fn with_the_crate(socket: Socket, flags: Flags) -> Result<(), BoxError> {
     let streams = ShutdownManager::with_grace_period(Duration::from_millis(flags.grace_ms));
     streams.shutdown_on_signal()?;
     drain_on_signal(streams.clone())?;
@@ -101,7 +107,6 @@ async fn with_the_crate(listener: TcpListener, flags: Flags) -> Result<(), BoxEr
 
     let layer = ShutdownLayer::new(&streams);
     let layer = flags.setting.iter().fold(layer, |layer, setting| match setting {
-        Setting::Broken => layer.ending(BodyEnding::broken()),
         Setting::Ndjson => layer.treat_as_stream("application/x-ndjson"),
         Setting::Multipart => layer.treat_as_stream("multipart/mixed"),
     });
@@ -112,15 +117,15 @@ async fn with_the_crate(listener: TcpListener, flags: Flags) -> Result<(), BoxEr
     stream_shutdown::tonic::report_health(&streams, reporter, &[]).await;
     let routes = Routes::new(grpc::service(flags.answer)).add_service(health);
 
-    println!("listening on http://{}", listener.local_addr()?);
+    socket.announce()?;
     let serve = match flags.framework {
-        Framework::Axum => stream_shutdown::axum::serve(listener, app(flags.answer), layer),
+        Framework::Axum => socket.serve(app(flags.answer), layer),
         Framework::Tonic => {
-            stream_shutdown::tonic::serve(listener, Server::builder(), routes, layer)
+            stream_shutdown::tonic::serve(socket.tcp()?, Server::builder(), routes, layer)
         }
         Framework::TonicWeb => {
             let server = Server::builder().accept_http1(true).layer(GrpcWebLayer::new());
-            stream_shutdown::tonic::serve(listener, server, routes, layer)
+            stream_shutdown::tonic::serve(socket.tcp()?, server, routes, layer)
         }
     };
     println!("{}", serve.await?);
@@ -140,27 +145,25 @@ fn drain_on_signal(streams: ShutdownManager) -> Result<(), BoxError> {
     Ok(())
 }
 
-async fn with_the_framework(listener: TcpListener, flags: Flags) -> Result<(), BoxError> {
+async fn with_the_framework(socket: Socket, flags: Flags) -> Result<(), BoxError> {
     let mut sigterm = signal(SignalKind::terminate())?;
     let stop = async move {
         sigterm.recv().await;
         println!("draining");
     };
 
-    println!("listening on http://{}", listener.local_addr()?);
+    socket.announce()?;
     let routes = Routes::new(grpc::service(flags.answer));
     let incoming = |listener| TcpIncoming::from(listener).with_nodelay(Some(true));
     match flags.framework {
-        Framework::Axum => {
-            axum::serve(listener, app(flags.answer)).with_graceful_shutdown(stop).await?;
-        }
+        Framework::Axum => socket.serve_by_axum_alone(app(flags.answer), stop).await?,
         Framework::Tonic => {
             let server = Server::builder();
-            server.serve_with_incoming_shutdown(routes, incoming(listener), stop).await?;
+            server.serve_with_incoming_shutdown(routes, incoming(socket.tcp()?), stop).await?;
         }
         Framework::TonicWeb => {
             let server = Server::builder().accept_http1(true).layer(GrpcWebLayer::new());
-            server.serve_with_incoming_shutdown(routes, incoming(listener), stop).await?;
+            server.serve_with_incoming_shutdown(routes, incoming(socket.tcp()?), stop).await?;
         }
     }
     Ok(())
