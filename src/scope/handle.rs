@@ -118,6 +118,8 @@ struct Inner {
     shared: Arc<Shared>,
     #[cfg(feature = "lifecycle")]
     servers: std::sync::OnceLock<tokio::sync::watch::Sender<()>>,
+    #[cfg(feature = "http")]
+    cuts_at_the_end: std::sync::atomic::AtomicBool,
 }
 
 impl Scope {
@@ -133,6 +135,8 @@ impl Scope {
             shared,
             #[cfg(feature = "lifecycle")]
             servers: Default::default(),
+            #[cfg(feature = "http")]
+            cuts_at_the_end: false.into(),
         };
         Self { inner: Arc::new(inner), is_handle: true }
     }
@@ -184,6 +188,18 @@ impl Scope {
     #[cfg(feature = "lifecycle")]
     pub(crate) fn servers(&self) -> &tokio::sync::watch::Sender<()> {
         self.inner.servers.get_or_init(Default::default)
+    }
+
+    /// Notes that someone will cut off the work that is left at [`Status::cut_at`].
+    #[cfg(feature = "http")]
+    pub(crate) fn cut_at_the_end(&self) {
+        // Relaxed is enough, because it is set before any of that work begins.
+        self.inner.cuts_at_the_end.store(true, Ordering::Relaxed);
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn cuts_at_the_end(&self) -> bool {
+        self.inner.cuts_at_the_end.load(Ordering::Relaxed)
     }
 
     /// This runs no foreign code, so it may be called under a lock.

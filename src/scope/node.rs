@@ -171,7 +171,8 @@ impl Node {
             .filter(|_| stage == Stage::Stopped)
             .map(|plan| plan.flush_until(self.shared.policy.flush_timeout, turn.now()))
             .map(|until| self.status.flush_until.map_or(until, |earlier| earlier.min(until)));
-        Status { stage, plan, flush_until }
+        let has_started = self.in_force.base_stage != Some(Stage::Starting);
+        Status { stage, plan, flush_until, has_started }
     }
 
     /// When the timer next has something to do for this scope.

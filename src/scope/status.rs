@@ -14,11 +14,14 @@ pub(crate) struct Status {
     pub(crate) plan: Option<Plan>,
     /// Once a shutdown is complete, the end of its flush timeout.
     pub(crate) flush_until: Option<Instant>,
+    /// It is false while a lifecycle starts, and stays so if the start fails.
+    pub(crate) has_started: bool,
 }
 
 #[cfg_attr(not(all(feature = "http", feature = "lifecycle")), allow(dead_code))]
 impl Status {
-    pub(super) const RUNNING: Self = Self { stage: Stage::Running, plan: None, flush_until: None };
+    pub(super) const RUNNING: Self =
+        Self { stage: Stage::Running, plan: None, flush_until: None, has_started: true };
 
     /// Whether the stop is final, as a drain is not.
     pub(crate) fn is_shutting_down(self) -> bool {

@@ -12,14 +12,26 @@ use super::work::Work;
 use crate::registry::{Kind, Site};
 use crate::scope::{Admission, Scope, Ticket};
 
+#[derive(Clone)]
+struct Entered {
+    work: Arc<Work>,
+    /// Whether the code makes the work's output, as a handler does and a task beside it does not.
+    is_owners: bool,
+}
+
 thread_local! {
     /// The innermost is last. There are several when a lifecycle has several managers, or when one
     /// permit's future runs inside another's.
-    static CURRENT: RefCell<Vec<Arc<Work>>> = const { RefCell::new(Vec::new()) };
+    static CURRENT: RefCell<Vec<Entered>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Calls `code` with `work` as the current work.
+/// Calls code of the work's owner, with `work` as the current work.
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub(crate) fn enter<T>(work: &Arc<Work>, code: impl FnOnce() -> T) -> T {
+    within(Entered { work: work.clone(), is_owners: true }, code)
+}
+
+fn within<T>(entered: Entered, code: impl FnOnce() -> T) -> T {
     /// Leaves even if the code panics.
     struct Leave;
 
@@ -30,7 +42,7 @@ pub(crate) fn enter<T>(work: &Arc<Work>, code: impl FnOnce() -> T) -> T {
     }
 
     // `try_with` fails only while the thread is exiting. Nothing is current then.
-    let _ = CURRENT.try_with(|current| current.borrow_mut().push(work.clone()));
+    let _ = CURRENT.try_with(|current| current.borrow_mut().push(entered));
     let _leave = Leave;
     code()
 }
@@ -38,13 +50,20 @@ pub(crate) fn enter<T>(work: &Arc<Work>, code: impl FnOnce() -> T) -> T {
 /// Polls `future` with `work` as the current work.
 pub(crate) async fn run<F: Future>(work: &Arc<Work>, future: F) -> F::Output {
     let mut future = pin!(future);
-    poll_fn(|cx| enter(work, || future.as_mut().poll(cx))).await
+    let entered = || Entered { work: work.clone(), is_owners: false };
+    poll_fn(|cx| within(entered(), || future.as_mut().poll(cx))).await
 }
 
 /// The work that a stream belongs to if it is started now, provided that its output has an owner.
 pub(crate) fn owned_work() -> Option<Arc<Work>> {
     let innermost = CURRENT.try_with(|current| current.borrow().last().cloned());
-    innermost.ok()??.owned_work()
+    innermost.ok()??.work.owned_work()
+}
+
+/// Whether the code that is running was called by this work's owner.
+pub(super) fn is_called_by_owner(work: &Arc<Work>) -> bool {
+    let is_its = |entered: &Entered| entered.is_owners && Arc::ptr_eq(&entered.work, work);
+    CURRENT.try_with(|current| current.borrow().iter().any(is_its)).unwrap_or(false)
 }
 
 /// Admits a newcomer while the scope is open, and after that only what current work starts.
@@ -52,7 +71,7 @@ pub(crate) fn admit(scope: &Scope, kind: Kind, site: Site) -> Option<Ticket> {
     Ticket::admit(scope, Admission::New, kind, site).or_else(|| {
         // It is a copy, because an admission may wake code that enters other work.
         let current = CURRENT.try_with(|current| current.borrow().clone()).ok()?;
-        let admit = |work: &Arc<Work>| {
+        let admit = |Entered { work, .. }: &Entered| {
             Ticket::admit(scope, Admission::StartedBy(&work.scope()), kind, site)
         };
         current.iter().rev().find_map(admit)

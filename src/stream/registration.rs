@@ -108,9 +108,10 @@ impl Starter {
     /// Tells the starter, and whichever work is polling the stream, that it has been cut short. Call
     /// it before the consumer learns of that, since the consumer may swallow the error.
     pub(super) fn note_cut(&self, error: &ShutdownInProgress, has_own_ending: bool) {
-        for (work, is_direct) in [(self.0.upgrade(), false), (current::owned_work(), true)] {
-            let cut = || Cut { error: error.clone(), has_own_ending, is_direct };
-            work.inspect(|work| work.with(|state| state.started.note_cut(cut())));
+        for work in self.0.upgrade().into_iter().chain(current::owned_work()) {
+            let is_direct = current::is_called_by_owner(&work);
+            let cut = Cut { error: error.clone(), has_own_ending, is_direct };
+            work.with(|state| state.started.note_cut(cut));
         }
     }
 }
@@ -118,10 +119,8 @@ impl Starter {
 /// Tells the current work that this error is about to be returned to it.
 pub(super) fn note_refusal(error: ShutdownInProgress) -> ShutdownInProgress {
     if let Some(work) = current::owned_work() {
-        work.with(|state| {
-            state.started.refusal = Some(error.clone());
-            state.started.was_refused = true;
-        });
+        let is_direct = current::is_called_by_owner(&work);
+        work.with(|state| state.started.note_refusal(error.clone(), is_direct));
     }
     error
 }

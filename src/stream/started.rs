@@ -13,7 +13,7 @@ pub(crate) struct Started {
     pub(crate) own_endings: usize,
     /// The stream that was cut short, if any was.
     pub(crate) cut: Option<Cut>,
-    /// The last error that was returned to the work in place of a stream or a permit.
+    /// The last error that was returned to the owner in place of a stream or a permit.
     pub(crate) refusal: Option<ShutdownInProgress>,
     /// Whether any such error has been returned, and so counted.
     pub(crate) was_refused: bool,
@@ -25,7 +25,7 @@ pub(crate) struct Cut {
     pub(crate) error: ShutdownInProgress,
     /// Whether it ends with an item of the caller's choice, or quietly, in place of the error.
     pub(crate) has_own_ending: bool,
-    /// Whether the work was polling the stream itself. Otherwise the stream may be forwarded by a
+    /// Whether the owner was polling the stream itself. Otherwise the stream may be forwarded by a
     /// task, or may have nothing to do with the work's output.
     pub(crate) is_direct: bool,
 }
@@ -37,6 +37,17 @@ impl Started {
         let weight = |cut: &Cut| (cut.is_direct, !cut.has_own_ending);
         if self.cut.as_ref().is_none_or(|old| weight(old) < weight(&new)) {
             self.cut = Some(new);
+        }
+    }
+
+    /// The owner can deal with a refusal that it gets itself. One that a task gets may only make that
+    /// task stop feeding the output, which is a cut.
+    pub(super) fn note_refusal(&mut self, error: ShutdownInProgress, is_direct: bool) {
+        self.was_refused = true;
+        if is_direct {
+            self.refusal = Some(error);
+        } else {
+            self.note_cut(Cut { error, has_own_ending: false, is_direct });
         }
     }
 }

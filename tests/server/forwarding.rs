@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::Request;
-use axum::response::Sse;
+use axum::extract::{Extension, Request};
+use axum::response::{IntoResponse, Response, Sse};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use http::Version;
@@ -42,17 +42,31 @@ fn forward<T: Send + 'static>(
     ReceiverStream::new(receiver)
 }
 
+fn message() -> Frame<Bytes> {
+    Frame::data(vec![0; 5].into())
+}
+
+/// These messages, and then OK.
+fn as_call(messages: ReceiverStream<Frame<Bytes>>) -> Response {
+    let ok = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
+    let frames = messages.chain(stream::iter([Frame::trailers(ok)]));
+    (GRPC, Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>)))).into_response()
+}
+
+async fn status_of_call(server: &Memory) -> http::HeaderValue {
+    let mut call = connect(server).await.try_send("POST", "/", &GRPC, "").await.unwrap();
+    call.read_to_end().await.unwrap();
+    call.trailers.unwrap()["grpc-status"].clone()
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_task_that_drops_the_error_does_not_make_a_cut_look_complete() {
     let streams = policy(5000, 5000);
     let scope = streams.scope("feeds").build();
     let (for_events, for_calls) = (scope.clone(), scope.clone());
     let call = async move || {
-        let messages =
-            stream::iter([Frame::data(Bytes::from(vec![0; 5]))]).chain(stream::pending());
-        let ok = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
-        let frames = forward(&for_calls, messages).chain(stream::iter([Frame::trailers(ok)]));
-        (GRPC, Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>))))
+        let messages = stream::iter([message()]).chain(stream::pending());
+        as_call(forward(&for_calls, messages))
     };
     let app = Router::new()
         .route("/call", axum::routing::post(call))
@@ -69,6 +83,86 @@ async fn a_task_that_drops_the_error_does_not_make_a_cut_look_complete() {
     assert!(post.read_to_end().await.is_err());
     call.read_to_end().await.unwrap();
     assert_eq!(call.trailers.unwrap()["grpc-status"], "14");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_cut_just_after_its_first_message_is_not_taken_for_a_reply() {
+    let streams = policy(5000, 5000);
+    let scope = streams.scope("feeds").build();
+    let feeds = scope.clone();
+    let messages = || stream::iter([message()]).chain(stream::pending());
+    let handler = async move || as_call(forward(&feeds, messages()));
+    let server = Memory::http(Router::new().fallback(handler), &streams);
+    let stop = async { (sleep(ms(50)).await, scope.drain_within(ms(0))) };
+    assert_eq!(tokio::join!(status_of_call(&server), stop).0, "14");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_that_a_task_drops_does_not_make_a_call_look_complete() {
+    // The task is refused before the response has a head, or after its first message.
+    for is_refused_at_once in [true, false] {
+        let streams = policy(5000, 5000);
+        let scope = streams.scope("queries").build();
+        scope.shutdown();
+        let handler = async move |Extension(permit): Extension<Permit>| {
+            let (sender, receiver) = mpsc::channel(4);
+            tokio::spawn(permit.run(async move {
+                if !is_refused_at_once {
+                    sender.send(message()).await.unwrap();
+                    sleep(ms(50)).await;
+                }
+                assert!(scope.admit().is_err());
+            }));
+            sleep(ms(10)).await;
+            as_call(ReceiverStream::new(receiver))
+        };
+        let server = Memory::http(Router::new().fallback(handler), &streams);
+        assert_eq!(status_of_call(&server).await, "14", "{is_refused_at_once}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_export_whose_rows_were_cut_does_not_look_complete() {
+    for version in crate::client::VERSIONS {
+        let streams = policy(100, 5000);
+        let scope = streams.clone();
+        let export = async move || {
+            let rows = stream::iter(["1,2\n"]).chain(stream::pending());
+            Body::from_stream(forward(&scope, rows).map(Ok::<_, Infallible>))
+        };
+        let server = Memory::http(Router::new().fallback(export), &streams);
+        let mut reply = Client::over(server.connect(1024), version).await.get("/").await;
+        streams.shutdown();
+        assert!(reply.read_to_end().await.is_err());
+        assert_eq!(reply.data, b"1,2\n");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_about_a_cut_that_the_handler_has_seen_is_whole() {
+    let streams = policy(5000, 5000);
+    let scope = streams.scope("queries").build();
+    scope.shutdown();
+    let handler = async move || {
+        let error = scope.track(stream::iter([1])).next().await.unwrap().unwrap_err();
+        Body::from_stream(stream::iter([Ok::<_, Infallible>(error.reason().to_string())]))
+    };
+    let server = Memory::http(Router::new().fallback(handler), &streams);
+    assert_eq!(connect(&server).await.get("/").await.text().await, (200, "refused".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_tracks_one_stream_after_another_still_has_its_lifetime() {
+    let streams = ShutdownManager::builder().max_lifetime(ms(1000)).build();
+    let scope = streams.clone();
+    let handler = async move || {
+        let page = |id| stream::once(sleep(ms(100))).map(move |()| crate::server::event(id));
+        Sse::new(stream::iter(1..=100).flat_map(move |id| scope.track(page(id))))
+    };
+    let server = Memory::http(Router::new().fallback(handler), &streams);
+    let mut events = connect(&server).await.subscribe("/").await.events().await;
+    assert!((9..=11).contains(&events.len()), "{}", events.len());
+    assert_eq!(events.pop().unwrap().json()["reason"], "lifetime_reached");
 }
 
 #[tokio::test(start_paused = true)]

@@ -215,3 +215,18 @@ async fn a_connection_that_carries_streamed_answers_is_closed_so_that_its_client
         assert_about(time(asking).await, 2000 + closed_at);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_flush_timeout_of_a_finished_stream_does_not_cut_the_next_request() {
+    let streams = ShutdownManager::builder().max_lifetime(ms(1000)).flush_timeout(ms(1000)).build();
+    let events = async |unread: Body| {
+        tokio::spawn(async { (sleep(ms(100_000)).await, drop(unread)) });
+        axum::response::Sse::new(crate::server::three_events())
+    };
+    let server = Memory::http(app().route("/events", get(events)), &streams);
+    let mut client = server.ask("GET /events").await;
+    read_until(&mut client, "\r\n0\r\n\r\n").await;
+    client.write_all(&head("GET /slow")).await.unwrap();
+    sleep(ms(60_000)).await;
+    assert!(read_until(&mut client, "\r\n").await.contains("200"));
+}

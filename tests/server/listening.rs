@@ -169,3 +169,20 @@ async fn no_answer_that_takes_under_half_the_grace_period_is_begun_and_then_cut(
     assert!(answers.len() > 10 && answers.iter().all(|it| it.matches("data: x").count() == 7));
     assert_eq!(server.report().await.counts().closed(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_handler_runs_while_a_process_that_failed_to_start_is_draining() {
+    let (lifecycle, streams) = (Lifecycle::new(), policy(5000, 5000));
+    let _keeps_it_draining = streams.admit().unwrap();
+    let (listener, pipes) = futures::channel::mpsc::unbounded();
+    http(pipes, (&streams).into()).register_shutdown(&lifecycle);
+    lifecycle.on_start(Phase::RESOURCES, "pool", async { Err("no database".into()) });
+    let request = async {
+        sleep(ms(1000)).await;
+        let (mut client, waiting) = tokio::io::duplex(1024);
+        listener.unbounded_send(Ok(waiting)).unwrap();
+        ask(&mut client, "POST /").await
+    };
+    let (head, _) = tokio::join!(request, lifecycle.run_until(std::future::pending::<()>()));
+    assert!(head.starts_with("HTTP/1.1 503"), "{head}");
+}

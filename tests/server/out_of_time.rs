@@ -136,3 +136,41 @@ async fn a_stream_whose_body_panics_is_released_at_once() {
         assert!(server.report().await.elapsed() < ms(300));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_layer_alone_cuts_nothing_and_so_waits_for_a_slow_handler() {
+    let streams = policy(0, 1000);
+    let app = Router::new().fallback(async || sleep(ms(3000)).await);
+    let app = app.layer(stream_shutdown::http::ShutdownLayer::new(&streams));
+    streams.shutdown();
+    // The second request begins when the flush timeout is long over.
+    for _ in 0..2 {
+        let response = tower::ServiceExt::oneshot(app.clone(), http::Request::new(Body::empty()));
+        assert_eq!(response.await.unwrap().status(), 200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_reads_an_upload_does_not_take_a_refusal_for_its_end() {
+    for content_type in ["application/grpc", "text/csv"] {
+        let (report_to, mut reports) = tokio::sync::mpsc::unbounded_channel();
+        let handler = async move |upload: Body| {
+            let read = axum::body::to_bytes(upload, usize::MAX);
+            tokio::spawn(async move { report_to.send(read.await.is_ok()) });
+            pending::<()>().await
+        };
+        let streams = policy(1000, 1000);
+        let server = Memory::http(Router::new().fallback(handler), &streams);
+        let io = hyper_util::rt::TokioIo::new(server.connect(1024));
+        let executor = hyper_util::rt::TokioExecutor::new();
+        let (mut client, connection) =
+            hyper::client::conn::http2::handshake(executor, io).await.unwrap();
+        tokio::spawn(connection);
+        let upload = Body::from_stream(stream::pending::<Result<String, axum::Error>>());
+        let request = http::Request::post("http://localhost/").header("content-type", content_type);
+        let stop = async { (sleep(ms(1)).await, streams.shutdown()) };
+        let (response, _) = tokio::join!(client.send_request(request.body(upload).unwrap()), stop);
+        assert_eq!(response.unwrap().headers()["shutdown-reason"], "closed");
+        assert_eq!(reports.recv().await, Some(false), "{content_type}");
+    }
+}

@@ -11,7 +11,6 @@ use super::response::Exchange;
 use super::settings::{ShutdownLayer, Verdict};
 use crate::http::format::{self, Client};
 use crate::registry::{Kind, Reason};
-use crate::schedule::plan::Stage;
 use crate::scope::{Admission, Ticket};
 use crate::stream::{Marker, Permit};
 
@@ -48,7 +47,7 @@ pub(super) fn admit<B>(
     }
 
     let stage = scope.stage();
-    let is_refused = !stage.is_open() && is_refused(layer, request, &record.client, stage);
+    let is_refused = !stage.is_open() && is_refused(layer, request, &record.client);
     if is_refused {
         record.state.lock().is_refused = true;
         record.work.close(scope.error(Reason::Refused));
@@ -61,19 +60,14 @@ pub(super) fn admit<B>(
     (exchange, runs_handler)
 }
 
-fn is_refused<B>(
-    layer: &ShutdownLayer,
-    request: &mut Request<B>,
-    client: &Client,
-    stage: Stage,
-) -> bool {
+fn is_refused<B>(layer: &ShutdownLayer, request: &mut Request<B>, client: &Client) -> bool {
     // A browser treats a refused preflight as a ban, and an EventSource then gives up for good.
     if format::is_preflight(request) {
         return false;
     }
     match layer.0.predicate.as_ref().map_or(Verdict::Usual, |it| with_head(request, &**it)) {
         Verdict::Usual => {
-            stage == Stage::Starting && !format::is_probe(request.uri().path(), client)
+            !layer.scope().status().has_started && !format::is_probe(request.uri().path(), client)
         }
         Verdict::Serve => false,
         Verdict::Refuse => true,

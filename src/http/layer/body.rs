@@ -17,7 +17,7 @@ use super::streaming::{Next, Streaming};
 use super::tail::{Polled, Tail};
 use crate::schedule::driver;
 use crate::schedule::plan::Stage;
-use crate::scope::BoxError;
+use crate::scope::{BoxError, ShutdownInProgress};
 use crate::stream::{RevocableCell, current};
 
 /// On HTTP/1 a shorter chunk soon reaches the socket, so following it is not worth an allocation.
@@ -60,9 +60,13 @@ struct Sending {
 
 struct Wire {
     version: Version,
-    /// For an unfinished body that may be a stream which nobody has declared: its layer and type.
-    undeclared: Option<Box<(ShutdownLayer, Box<[u8]>)>>,
+    /// It is taken at the end of the body.
+    undeclared: Option<Box<Undeclared>>,
 }
+
+/// The layer and the media type of a body of unknown length, which may be a stream that nobody has
+/// declared.
+type Undeclared = (ShutdownLayer, Option<Box<[u8]>>);
 
 impl<B> ShutdownBody<B> {
     pub(super) fn of_source(
@@ -82,11 +86,7 @@ impl<B> ShutdownBody<B> {
     }
 
     /// Makes this the body that the server sends.
-    pub(super) fn send_over(
-        &mut self,
-        version: Version,
-        undeclared: Option<(ShutdownLayer, Box<[u8]>)>,
-    ) {
+    pub(super) fn send_over(&mut self, version: Version, undeclared: Option<Undeclared>) {
         if let Some(sending) = &mut self.sending {
             sending.wire = Some(Wire { version, undeclared: undeclared.map(Box::new) });
         }
@@ -148,8 +148,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Content<B> {
                 }
                 (Projected::Source { source, stream: None }, Some(sending)) => {
                     match ready!(current::enter(&sending.record.work, || source.poll_frame(cx))) {
+                        Some(Ok(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
                         Some(Err(error)) => Tail::default().then_fail(error.into()),
-                        other => return Poll::Ready(other.map(|frame| frame.map_err(Into::into))),
+                        end => match sending.cut_behind_the_end() {
+                            Some(error) => Tail::default().then_fail(error.into()),
+                            None => return Poll::Ready(end.map(|it| it.map_err(Into::into))),
+                        },
                     }
                 }
             };
@@ -222,6 +226,14 @@ impl Sending {
         }
     }
 
+    /// A body of unknown length may have ended only because a stream that fed it was cut.
+    fn cut_behind_the_end(&self) -> Option<ShutdownInProgress> {
+        self.wire.as_ref()?.undeclared.as_ref()?;
+        let error = self.record.started_cut().flatten()?;
+        self.record.end_stream(&error);
+        Some(error)
+    }
+
     fn will_reset(&self) -> bool {
         self.wire.as_ref().is_some_and(|wire| wire.version <= Version::HTTP_10)
             && self.record.transport().is_some_and(|transport| transport.can_reset())
@@ -231,13 +243,14 @@ impl Sending {
 impl Drop for Sending {
     fn drop(&mut self) {
         let Some(Wire { undeclared, .. }) = &self.wire else { return };
-        if let Some((layer, media_type)) = undeclared.as_deref()
+        if let Some((layer, Some(media_type))) = undeclared.as_deref()
             && layer.scope().stage() > Stage::Running
             && layer.scope().status().cut_at().is_some_and(|cut_at| cut_at <= driver::now())
         {
             layer.suggest_declaring(media_type);
         }
         if let Some(transport) = self.record.transport() {
+            self.record.state.lock().is_handed_over = true;
             transport.finish_response(self.record.unwritten(), self.record.ended_with().is_some());
         }
     }

@@ -135,7 +135,8 @@ fn is_out_of_time(
         return false;
     }
     record.register_sender(cx);
-    if !record.has_news() {
+    // With the layer alone nothing is ever cut, and the framework waits for the handler.
+    if !record.has_news() || !scope.cuts_at_the_end() {
         return false;
     }
     let limit = limit

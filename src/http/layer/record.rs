@@ -66,7 +66,10 @@ pub(super) struct State {
     pub(super) is_scanned: bool,
     /// Waking it drops the body, for a stream that shares its connection with others.
     pub(super) revoker: Option<Waker>,
+    /// Its connection has been given the whole body, and may have moved on to another request.
+    pub(super) is_handed_over: bool,
     flush_timeout: Option<Timer>,
+    lifetime: Option<Timer>,
 }
 
 pub(crate) struct Record {
@@ -191,6 +194,20 @@ impl Record {
         }
     }
 
+    /// The response has turned out to be a stream, so it has metrics and a maximum lifetime.
+    pub(crate) fn become_stream(self: &Arc<Self>) {
+        self.work.become_stream();
+        // Each stream that is counted in its place has a lifetime of its own, but several in turn
+        // would outlast it.
+        if let Some(longest) = self.work.scope().policy().max_lifetime {
+            let timer = self.timer(plan::after(driver::now(), longest), |record| {
+                record.work.close(record.work.scope().error(Reason::LifetimeReached));
+            });
+            let other = self.state.lock().lifetime.replace(timer);
+            drop(other);
+        }
+    }
+
     /// The response has turned out not to be a stream.
     pub(super) fn become_reply(&self) {
         self.state.lock().progress = Progress::Replying;
@@ -232,11 +249,16 @@ impl Record {
 
     /// Why an end of the handler's own output would be a cut, if it would be one.
     pub(crate) fn cut_short(&self) -> Option<ShutdownInProgress> {
-        let known = self.work.with(|state| match &state.started.cut {
+        self.started_cut().unwrap_or_else(|| self.work.error().or_else(|| self.close_under_way()))
+    }
+
+    /// If something that the handler started was cut or refused: its error, unless it has an ending of
+    /// its own.
+    pub(super) fn started_cut(&self) -> Option<Option<ShutdownInProgress>> {
+        self.work.with(|state| match &state.started.cut {
             Some(cut) => Some((!cut.has_own_ending).then(|| cut.error.clone())),
             None => state.started.refusal.clone().map(Some),
-        });
-        known.unwrap_or_else(|| self.work.error().or_else(|| self.close_under_way()))
+        })
     }
 
     /// A large close takes several turns. It may reach a stream that feeds this response before it
@@ -274,13 +296,14 @@ impl Record {
         }
         state.progress = Progress::Overdue;
         let (revoker, is_scanned) = (state.revoker.take(), state.is_scanned);
+        let is_written = state.is_handed_over && self.unwritten.load(Ordering::SeqCst) == 0;
         drop(state);
 
         let error = self.work.error().unwrap_or_else(|| self.work.scope().error(Reason::Closed));
         self.work.close(error.clone());
         self.end_request(&error);
         self.tell_sender();
-        self.transport().inspect(|transport| transport.cut());
+        self.transport().filter(|_| !is_written).inspect(|transport| transport.cut());
         revoker.into_iter().for_each(Waker::wake);
         if !is_scanned {
             self.stop_counting();

@@ -53,6 +53,7 @@ impl Exchange {
         let has_length = source.size_hint().exact().is_some();
         let scanner = (!has_length).then(|| self.scanner(&head)).flatten();
         let is_stream = scanner.is_some() || format::websocket::is_upgrade(&head);
+        self.forget_what_the_handler_saw(is_stream || is_refused);
         let closed = ((is_stream || is_refused) && !record.client.watches_health)
             .then(|| record.work.error())
             .flatten();
@@ -92,15 +93,22 @@ impl Exchange {
     fn refusal_behind(&self, head: &mut Parts) -> Option<ShutdownInProgress> {
         let is_failure = format::hides_a_refusal(head, &self.record.client);
         let noted = self.record.work.with(|state| {
-            // From here on, a cut is direct only if the body has polled it.
-            state.started.cut.iter_mut().for_each(|cut| cut.is_direct = false);
-            // If the handler has answered in spite of a refusal, it has dealt with that error.
-            let refusal = state.started.refusal.take();
             let cut = state.started.cut.as_ref().map(|cut| &cut.error);
-            refusal.as_ref().or(cut).filter(|_| is_failure).cloned()
+            state.started.refusal.as_ref().or(cut).filter(|_| is_failure).cloned()
         });
         let is_unavailable = head.status == StatusCode::SERVICE_UNAVAILABLE;
         is_unavailable.then(|| head.extensions.remove()).flatten().or(noted)
+    }
+
+    /// A handler that has answered in spite of an error has dealt with it. But a stream may be made of
+    /// what is left of one that was cut.
+    fn forget_what_the_handler_saw(&self, keeps_cut: bool) {
+        self.record.work.with(|state| {
+            state.started.refusal = None;
+            state.started.cut.take_if(|cut| cut.is_direct && !keeps_cut);
+            // From here on, a cut is direct only if the body has polled it.
+            state.started.cut.iter_mut().for_each(|cut| cut.is_direct = false);
+        });
     }
 
     /// The refusal for this client. `replaced` are the headers of the handler's response.
@@ -177,9 +185,9 @@ impl Exchange {
             let ends_cleanly = has_length || state.is_clean_refusal;
             drop(state);
 
-            let media_type =
-                (is_ordinary && !has_length).then(|| format::media_type(&head.headers)).flatten();
-            body.send_over(self.version, media_type.map(|it| (self.layer.clone(), it.into())));
+            let undeclared = (is_ordinary && !has_length)
+                .then(|| (self.layer.clone(), format::media_type(&head.headers).map(Into::into)));
+            body.send_over(self.version, undeclared);
             // A client that kept its connection would never reach another server. But Node's fetch
             // takes a chunked body with this header for complete, even if it breaks.
             if self.version <= Version::HTTP_11

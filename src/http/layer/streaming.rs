@@ -86,7 +86,7 @@ impl Streaming {
         if may_be_reply {
             this.phase = Phase::Undecided(None);
         } else {
-            this.record.work.become_stream();
+            this.record.become_stream();
         }
         this
     }
@@ -164,7 +164,7 @@ impl Streaming {
 
     fn become_stream(&mut self) {
         self.phase = Phase::Open;
-        self.record.work.become_stream();
+        self.record.become_stream();
         self.on_news();
     }
 
@@ -247,10 +247,19 @@ impl Streaming {
 
     /// Why the end of the source would be a cut, if it would. A single reply is always whole.
     fn cut_short(&self) -> Option<ShutdownInProgress> {
-        let polled_a_cut =
-            || self.record.work.with(|it| it.started.cut.as_ref().is_some_and(|cut| cut.is_direct));
-        let is_reply = !self.is_stream() && self.scanner.messages() == Some(1) && !polled_a_cut();
+        let is_reply =
+            !self.is_stream() && self.scanner.messages() == Some(1) && !self.may_be_fed_by_a_cut();
         if is_reply || self.until_stopped.is_some() { None } else { self.record.cut_short() }
+    }
+
+    /// A body that was ready from the start was not waiting for a task to feed it.
+    fn may_be_fed_by_a_cut(&self) -> bool {
+        let has_waited = matches!(self.phase, Phase::Undecided(Some(_)));
+        self.record.work.with(|state| {
+            let started = &state.started;
+            started.refusal.is_some()
+                || started.cut.as_ref().is_some_and(|cut| cut.is_direct || has_waited)
+        })
     }
 
     fn on_end(&mut self, trailers: Option<HeaderMap>) -> Tail {

@@ -81,7 +81,7 @@ pub(crate) fn share<R, W>(reader: R, writer: W) -> (HandlerEnd<R, W>, Closer<R, 
 
 /// Counts the request as a stream that ends by itself when its socket is dropped.
 pub(crate) fn begin(record: &Arc<Record>) {
-    record.work.become_stream();
+    record.become_stream();
     record.work.count_as(Outcome::Finished);
     record.begin_stream();
 }
