@@ -31,7 +31,7 @@ pages! {
     resuming: "resuming.md",
     lifecycle: "lifecycle.md",
     deploying: "deploying.md",
-    // proxies: "proxies.md",
+    proxies: "proxies.md",
     clients: "clients.md",
     performance: "performance.md",
 }
