@@ -1,5 +1,6 @@
 //! A stream's ticket, and its link to the work that started it.
 
+use std::panic::RefUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
@@ -137,6 +138,9 @@ struct Linked {
     has_own_ending: AtomicBool,
     has_finished: AtomicBool,
 }
+
+// `AtomicWaker` lacks this marker, but a panic leaves it and the flags usable.
+impl RefUnwindSafe for Linked {}
 
 impl Link {
     fn new(ticket: Ticket, work: &Arc<Work>) -> Self {

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::error::Error;
 use std::fmt::Debug;
 use std::marker::PhantomPinned;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::rc::Rc;
 
 use futures::stream::{self, Pending, Repeat};
@@ -15,6 +16,7 @@ use crate::support::*;
 const fn shareable<T: Send + Sync + Unpin + Debug + 'static>() {}
 const fn value<T: Send + Sync + Unpin + Debug + Clone + 'static>() {}
 const fn error<T: Error>() {}
+const fn unwind_safe<T: UnwindSafe + RefUnwindSafe>() {}
 const fn sendable<T: Send + Unpin + Debug>() {}
 
 const _: () = {
@@ -24,6 +26,7 @@ const _: () = {
     error::<ControlError>();
     shareable::<(Stages, Revocable<Cell<u8>>, Wrap, Convert, Quiet, LastItem<fn()>)>();
     shareable::<Tracked<Pending<u8>>>();
+    unwind_safe::<(ShutdownManager, Permit, Tracked<Pending<u8>>)>();
     sendable::<Activation<'static, u8, u8, BoxError>>();
 };
 

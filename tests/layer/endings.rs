@@ -232,3 +232,21 @@ async fn where_a_break_cannot_be_seen_an_error_event_comes_before_it() {
     assert_eq!((&*event.name, event.json()["type"].as_str()), ("error", Some("error")));
     assert!(event.json()["error"]["message"].as_str().unwrap().starts_with("shutdown in progress"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_firefox_on_another_origin_is_left_to_its_own_delay() {
+    let firefox = ("user-agent", "Mozilla/5.0 (X11; Linux x86_64) Gecko/20100101 Firefox/140.0");
+    let chromium = ("user-agent", "Mozilla/5.0 (KHTML, like Gecko) Chrome/140.0 Safari/537.36");
+    let origin = ("origin", "http://localhost:1");
+    for (more, has_hint) in
+        [(&[firefox, origin][..], false), (&[firefox], true), (&[chromium, origin], true)]
+    {
+        let streams = immediate();
+        let headers = [&[("accept", SSE), ("cache-control", "no-cache")], more].concat();
+        let (_writer, mut reader) = open_for(&streams, request("GET", "/", &headers), SSE);
+        streams.shutdown();
+        let text = reader.read().text();
+        assert!(text.starts_with("event: shutdown\n") && text.ends_with("}\n\n"), "{text}");
+        assert_eq!(text.contains("retry: 2500\n"), has_hint, "{more:?}");
+    }
+}

@@ -1,8 +1,9 @@
 //! What a request shows of its client. It decides how a stream is ended or refused, and never
 //! whether the request is admitted.
 
-use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
-use http::{Method, Request, Version};
+use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, USER_AGENT};
+use http::{HeaderValue, Method, Request, Version};
+use memchr::memmem;
 
 use super::headers;
 
@@ -44,6 +45,9 @@ pub(crate) struct Client {
     pub(super) is_event_source: bool,
     /// It is a page on another origin, which can read only answers that have CORS headers.
     pub(crate) is_cross_origin: bool,
+    /// On another origin, Firefox gives up at a closed port. A `retry:` that is shorter than its own
+    /// delay would bring it back before the next server is up.
+    pub(super) keeps_own_delay: bool,
     /// Its `Last-Event-ID`. This is a copy, since the header would keep hyper's read buffer alive.
     pub(super) position: Option<Box<[u8]>>,
     pub(super) speaks_mcp: bool,
@@ -72,13 +76,17 @@ impl Client {
         }
         let asks_for_events = is_get && headers::accepted(headers).any(headers::is_event_stream);
         let position = headers.get("last-event-id").filter(|id| !id.is_empty());
+        let is_cross_origin = asks_for_events && headers.contains_key(ORIGIN);
+        let is_firefox =
+            |agent: &HeaderValue| memmem::find(agent.as_bytes(), b"Firefox/").is_some();
         Self {
             asks_for_events,
             // Every EventSource sends this pair of headers. No other client that we know of does.
             is_event_source: asks_for_events
                 && headers::accepted(headers).all(headers::is_event_stream)
                 && headers::says_no_cache(headers),
-            is_cross_origin: asks_for_events && headers.contains_key(ORIGIN),
+            is_cross_origin,
+            keeps_own_delay: is_cross_origin && headers.get(USER_AGENT).is_some_and(is_firefox),
             position: position.map(|id| id.as_bytes().into()),
             speaks_mcp: position.is_some()
                 && ["mcp-session-id", "mcp-protocol-version"]

@@ -118,8 +118,8 @@ impl Events {
         let keeps_place = client.is_get && client.speaks_mcp && self.position.is_some();
         let mut bytes = if keeps_place { self.own_event("data: \n") } else { Vec::new() };
         // With a blank line after these, some clients would dispatch an empty event.
-        let (data, retry) = (details::to_json(error), details::retry_millis(error));
-        bytes.extend(format!(": shutdown {data}\nretry: {retry}\n").bytes());
+        let (data, retry) = (details::to_json(error), retry_line(error, client));
+        bytes.extend(format!(": shutdown {data}\n{retry}").bytes());
         if client.cannot_see_a_break {
             // The OpenAI and Anthropic SDKs raise an error at an event of this shape.
             let error = json!({ "type": "shutdown_in_progress", "message": error.to_string() });
@@ -127,6 +127,13 @@ impl Events {
             bytes.extend(self.own_event(&format!("event: error\ndata: {data}\n")));
         }
         bytes
+    }
+}
+
+fn retry_line(error: &ShutdownInProgress, client: &Client) -> String {
+    match client.keeps_own_delay {
+        true => String::new(),
+        false => format!("retry: {}\n", details::retry_millis(error)),
     }
 }
 
@@ -152,8 +159,8 @@ impl Scanner for Events {
 
     fn end(&self, error: &ShutdownInProgress, client: &Client, chosen: Option<&BodyEnding>) -> End {
         if ends_with_event(client, chosen) {
-            let (data, retry) = (details::to_json(error), details::retry_millis(error));
-            End::clean(self.own_event(&format!("event: shutdown\nretry: {retry}\ndata: {data}\n")))
+            let (data, retry) = (details::to_json(error), retry_line(error, client));
+            End::clean(self.own_event(&format!("event: shutdown\n{retry}data: {data}\n")))
         } else {
             End::custom(chosen, error)
                 .unwrap_or_else(|| End::broken(self.before_the_break(error, client)))
