@@ -2,13 +2,14 @@
 //! whether the request is admitted.
 
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, USER_AGENT};
-use http::{HeaderValue, Method, Request, Version};
+use http::{HeaderName, HeaderValue, Method, Request, Version};
 use memchr::memmem;
 
 use super::headers;
 
 /// Health and readiness, under any prefix.
 pub(crate) const PROBES: [&str; 2] = ["/healthz", "/readyz"];
+static LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
 const GRPC_HEALTH_WATCH: &str = "/grpc.health.v1.Health/Watch";
 
@@ -75,7 +76,7 @@ impl Client {
             return client;
         }
         let asks_for_events = is_get && headers::accepted(headers).any(headers::is_event_stream);
-        let position = headers.get("last-event-id").filter(|id| !id.is_empty());
+        let position = headers.get(&LAST_EVENT_ID).filter(|id| !id.is_empty());
         let is_cross_origin = asks_for_events && headers.contains_key(ORIGIN);
         let is_firefox =
             |agent: &HeaderValue| memmem::find(agent.as_bytes(), b"Firefox/").is_some();

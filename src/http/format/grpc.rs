@@ -1,7 +1,7 @@
 //! gRPC: a record is a message, and the ending is UNAVAILABLE in the trailers.
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::client::Client;
 use super::ending::{BodyEnding, End};
@@ -11,7 +11,7 @@ use crate::http::details;
 use crate::registry::Reason;
 use crate::scope::ShutdownInProgress;
 
-pub(super) const STATUS: &str = "grpc-status";
+pub(super) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 /// A whole, uncompressed `HealthCheckResponse` whose status is NOT_SERVING.
 pub(super) const NOT_SERVING: &[u8] = &[0, 0, 0, 0, 2, 8, 2];
@@ -50,13 +50,13 @@ impl Scanner for Grpc {
     }
 
     fn hides_a_cut(&self, trailers: &HeaderMap) -> bool {
-        trailers.get(STATUS).is_none_or(|status| status == "0") || is_vague_failure(trailers)
+        trailers.get(&STATUS).is_none_or(|status| status == "0") || is_vague_failure(trailers)
     }
 }
 
 /// UNKNOWN or INTERNAL: what a handler makes of an error that it knows nothing about.
 pub(super) fn is_vague_failure(headers: &HeaderMap) -> bool {
-    headers.get(STATUS).is_some_and(|status| status == "2" || status == "13")
+    headers.get(&STATUS).is_some_and(|status| status == "2" || status == "13")
 }
 
 /// It is plain ASCII, so it needs no encoding. The details are in the metadata.
@@ -70,7 +70,7 @@ pub(crate) fn message(error: &ShutdownInProgress) -> &'static str {
 /// UNAVAILABLE.
 pub(super) fn trailers(error: &ShutdownInProgress) -> HeaderMap {
     let mut trailers = details::to_grpc_metadata(error);
-    trailers.insert(STATUS, HeaderValue::from_static("14"));
+    trailers.insert(&STATUS, HeaderValue::from_static("14"));
     trailers.insert("grpc-message", HeaderValue::from_static(message(error)));
     trailers
 }

@@ -51,7 +51,7 @@ pub(crate) fn scanner(
     }
     Some(match Call::of(media_type) {
         // A status in the headers has ended the call already.
-        Some(_) if headers.contains_key(grpc::STATUS) => return None,
+        Some(_) if headers.contains_key(&grpc::STATUS) => return None,
         Some(Call::Grpc) => Box::new(grpc::Grpc::new()),
         // These types also serve for files, so they count only as the answer to a call.
         Some(_) if client.call.is_none() && !is_declared => return None,

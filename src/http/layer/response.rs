@@ -91,13 +91,15 @@ impl Exchange {
     /// The error that the handler has returned as its response, or has turned into a failure that
     /// would keep its client from coming back.
     fn refusal_behind(&self, head: &mut Parts) -> Option<ShutdownInProgress> {
-        let is_failure = format::hides_a_refusal(head, &self.record.client);
-        let noted = self.record.work.with(|state| {
-            let cut = state.started.cut.as_ref().map(|cut| &cut.error);
-            state.started.refusal.as_ref().or(cut).filter(|_| is_failure).cloned()
-        });
+        let noted = || {
+            self.record.work.with(|state| {
+                let cut = state.started.cut.as_ref().map(|cut| &cut.error);
+                state.started.refusal.as_ref().or(cut).cloned()
+            })
+        };
         let is_unavailable = head.status == StatusCode::SERVICE_UNAVAILABLE;
-        is_unavailable.then(|| head.extensions.remove()).flatten().or(noted)
+        let returned = is_unavailable.then(|| head.extensions.remove()).flatten();
+        returned.or_else(|| format::hides_a_refusal(head, &self.record.client).then(noted)?)
     }
 
     /// A handler that has answered in spite of an error has dealt with it. But a stream may be made of
