@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stream_shutdown::{ControlError, Reason, ShutdownManager};
+use stream_shutdown::{ControlError, Reason, ShutdownInProgress, ShutdownManager};
 
 use crate::support::*;
 
@@ -125,6 +125,7 @@ fn it_converts_to_an_io_error_that_passes_its_source_on() {
     manager.shutdown();
     let error = std::io::Error::from(manager.admit().unwrap_err());
     assert_eq!(error.kind(), std::io::ErrorKind::ConnectionAborted);
+    assert_eq!(ShutdownInProgress::find(&error).unwrap().reason(), Reason::Refused);
     let source = std::error::Error::source(&error).unwrap();
     let expected = "the server ended the stream on purpose; open it again";
     assert_eq!([source.to_string(), format!("{source:?}")], [expected; 2]);
@@ -147,4 +148,10 @@ async fn the_error_says_whether_the_whole_server_is_going() {
     assert!(scope.admit().unwrap_err().server_stays());
     manager.shutdown();
     assert!(!scope.admit().unwrap_err().server_stays());
+}
+
+#[test]
+fn an_error_that_is_made_by_hand_has_an_address_unless_it_is_empty() {
+    let error = |address| ShutdownInProgress::new(Reason::Closed, "feeds").with_hand_over(address);
+    assert_eq!((error("b.example").hand_over(), error("").hand_over()), (Some("b.example"), None));
 }

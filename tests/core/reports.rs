@@ -130,7 +130,10 @@ fn at_most_16_places_are_listed() {
 #[test]
 fn at_most_65536_streams_of_a_scope_are_looked_at() {
     let manager = ShutdownManager::close_immediately();
-    let _streams = (many(&manager, 70_000), many(&manager.scope("a").build(), 40_000));
+    // Each thread fills a shard of its own.
+    let on_a_thread =
+        || std::thread::scope(|it| it.spawn(|| many(&manager, 35_000)).join().unwrap());
+    let _streams = (on_a_thread(), on_a_thread(), many(&manager.scope("a").build(), 40_000));
     let report = manager.report();
     let listed: u64 = report.held().iter().map(|held| held.count()).sum();
     assert_eq!((listed, report.counts().held()), (65_536 + 40_000, 110_000));

@@ -41,6 +41,8 @@ async fn ask(
         ran = true;
         let mut response = response.take().unwrap();
         response.headers_mut().insert("access-control-allow-origin", "*".parse().unwrap());
+        response.headers_mut().insert("vary", "origin".parse().unwrap());
+        response.headers_mut().insert("etag", "7".parse().unwrap());
         std::future::ready(Ok::<_, Infallible>(response))
     });
     let mut reader = Reader::new(layer.into().layer(handler).oneshot(request).await.unwrap());
@@ -124,6 +126,7 @@ async fn once_closing_has_begun_a_posts_stream_gets_503_with_the_handlers_cors_h
     let (reader, ran) = ask(&streams, request("POST", "/", &[("accept", SSE)]), SSE).await;
     assert_eq!((reader.head.status.as_u16(), ran), (503, true));
     assert_eq!(reader.header("access-control-allow-origin"), Some("*"));
+    assert_eq!((reader.header("vary"), reader.header("etag")), (Some("origin"), None));
     assert_eq!(reader.header("retry-after"), Some("3"));
     assert_eq!(reader.header("shutdown-reason"), Some("refused"));
     assert_eq!(reader.header("content-type"), Some("text/plain; charset=utf-8"));

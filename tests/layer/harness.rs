@@ -46,9 +46,13 @@ impl Writer {
         let _ = self.0.unbounded_send(Ok(Frame::data(Bytes::copy_from_slice(bytes.as_ref()))));
     }
 
-    pub fn send_ok_status(&self) {
-        let trailers = HeaderMap::from_iter([("grpc-status".try_into().unwrap(), 0.into())]);
+    pub fn send_status(&self, code: u16) {
+        let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), code.into())]);
         let _ = self.0.unbounded_send(Ok(Frame::trailers(trailers)));
+    }
+
+    pub fn send_ok_status(&self) {
+        self.send_status(0);
     }
 
     pub fn fail(&self, error: impl Into<BoxError>) {
@@ -132,6 +136,24 @@ pub fn open_for(
 ) -> (Writer, Reader) {
     let (writer, response) = source(content_type);
     (writer, Reader::new(through(layer, request, response)))
+}
+
+/// Like `open_for`, with a handler that first runs `code`.
+pub fn open_after<T>(
+    layer: impl Into<ShutdownLayer>,
+    request: Request<()>,
+    content_type: &str,
+    code: impl FnOnce() -> T,
+) -> (Writer, Reader, T) {
+    let (writer, response) = source(content_type);
+    let (mut once, mut output) = (Some((code, response)), None);
+    let handler = service_fn(|_| {
+        let (code, response) = once.take().unwrap();
+        output = Some(code());
+        ready(Ok::<_, Infallible>(response))
+    });
+    let response = layer.into().layer(handler).oneshot(request).now_or_never().unwrap().unwrap();
+    (writer, Reader::new(response), output.unwrap())
 }
 
 /// A length-prefixed gRPC message.

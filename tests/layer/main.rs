@@ -3,12 +3,14 @@
 
 mod admission;
 mod by_hand;
+mod deadlines;
 mod endings;
 #[path = "../support/events.rs"]
 mod events;
 mod formats;
 mod grpc;
 mod harness;
+mod hidden_cuts;
 mod io;
 mod kept_parts;
 #[path = "../core/logs.rs"]
