@@ -219,3 +219,15 @@ async fn a_reply_may_keep_a_close_waiting_for_a_quarter_of_a_second() {
         assert_eq!(reader.trailer("grpc-status"), Some(status));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_begins_while_streams_are_being_closed_lasts_until_the_end() {
+    let streams = ShutdownManager::builder().spread(GRACE).build();
+    let idle = |_| streams.track(futures::stream::pending::<()>());
+    let _others = Vec::from_iter((0..5000).map(idle));
+    streams.shutdown();
+    let (_writer, mut reader) = watch(&streams);
+    assert!(!reader.settle().await.ended);
+    streams.closed().await;
+    assert_eq!(reader.settle().await.trailer("grpc-status"), Some("14"));
+}

@@ -126,3 +126,15 @@ async fn a_subscription_closes_at_once_while_a_streaming_query_finishes() {
     assert_eq!((report.counts().finished(), report.counts().closed()), (1, 1));
     assert!(report.elapsed() < ms(1100), "{report}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn events_that_are_refused_in_the_handler_count_once() {
+    let streams = policy(5000, 5000);
+    let feeds = streams.scope("feeds").build();
+    feeds.shutdown();
+    let scope = feeds.clone();
+    let handler = async move || stream_shutdown::axum::sse(&scope, crate::server::three_events());
+    let server = Memory::http(Router::new().fallback(handler), &streams);
+    assert_eq!(send(&server, "GET", &EVENT_SOURCE).await.events().await.len(), 1);
+    assert_eq!(feeds.report().counts().refused(), 1);
+}

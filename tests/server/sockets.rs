@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::client::{self, LONG, soon};
-use crate::memory::{AS_EVENT_SOURCE, head, ms, read_rest, read_until};
+use crate::memory::*;
 use crate::server::*;
 
 fn app() -> Router {
@@ -132,4 +132,27 @@ async fn no_new_client_reaches_a_draining_process_that_has_a_successor() {
     for _ in 0..50 {
         assert_eq!(client::get(address, "/").await.text().await.1, "new");
     }
+}
+
+fn fails_after_a_chunk() -> Router {
+    let chunks = || futures::stream::iter([Ok("first"), Err(std::io::Error::other("lost"))]);
+    Router::new().fallback(async move || axum::body::Body::from_stream(chunks()))
+}
+
+#[tokio::test]
+async fn on_http_1_0_a_reset_waits_so_that_it_does_not_discard_the_last_chunk() {
+    let server = Server::axum(fails_after_a_chunk(), &ShutdownManager::close_immediately()).await;
+    let began = std::time::Instant::now();
+    let (mut client, mut read) = (says(server.address, "GET / HTTP/1.0\r\n\r\n").await, Vec::new());
+    let error = soon(client.read_to_end(&mut read)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    assert!(read.ends_with(b"first") && began.elapsed() >= ms(250));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_body_does_not_wait_where_there_will_be_no_reset() {
+    let server = Memory::http(fails_after_a_chunk(), &ShutdownManager::close_immediately());
+    let mut client = server.connect(1024);
+    client.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+    assert_about(time(read_rest(client)).await, 0);
 }
