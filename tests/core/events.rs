@@ -35,7 +35,8 @@ async fn each_stage_is_logged_with_a_progress_line_once_a_second() {
 async fn an_endless_grace_period_logs_no_time_left() {
     let logs = Logs::capture();
     let manager = ShutdownManager::with_grace_period(Duration::MAX);
-    let _stream = idle(&manager);
+    // The count covers the scopes below.
+    let _stream = idle(&manager.scope("below").build());
     manager.drain();
     pass(secs(1)).await;
     assert_eq!(
@@ -43,7 +44,7 @@ async fn an_endless_grace_period_logs_no_time_left() {
         [r#"INFO waiting scope="root" stage=draining open=1 elapsed=1.0"#]
     );
     manager.resume().unwrap();
-    assert_eq!(logs.take(""), [r#"INFO entered a stage scope="root" stage=running open=1"#]);
+    assert_eq!(logs.take("INFO"), [r#"INFO entered a stage scope="root" stage=running open=1"#]);
 }
 
 #[test]

@@ -33,12 +33,14 @@ async fn streams_are_woken_and_closed_between_80_and_100_percent_of_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_younger_stream_may_expire_before_an_older_one() {
-    let manager = mortal(100);
-    let _older = idle(&manager);
+    let managers = Vec::from_iter((0..100).map(|_| mortal(100)));
+    let mut older = Vec::from_iter(managers.iter().map(idle));
     settle().await;
-    let _younger = many(&manager, 2000);
-    pass(secs(81)).await;
-    assert!(open(&manager) < 1990);
+    let mut younger = Vec::from_iter(managers.iter().map(idle));
+    pass(secs(90)).await;
+    // Each has an even chance of having expired by now.
+    let mut pairs = older.iter_mut().zip(&mut younger);
+    assert!(pairs.any(|(older, younger)| older.step() == Waits && younger.step() == EXPIRED));
 }
 
 #[tokio::test(start_paused = true)]
@@ -75,8 +77,11 @@ async fn the_last_expiry_ends_a_grace_period() {
 #[tokio::test(start_paused = true)]
 async fn one_timer_serves_many_streams_and_closes_them_in_batches() {
     let manager = mortal(0);
-    let _streams = many(&manager, 3000);
-    let runtime = tokio::runtime::Handle::current().metrics();
+    let runtime = tokio::runtime::Handle::current();
+    // Each thread fills a shard of its own, and a batch covers all shards.
+    let half = || (runtime.enter(), many(&manager, 1500)).1;
+    let _streams = (half(), std::thread::scope(|it| it.spawn(half).join().unwrap()));
+    let runtime = runtime.metrics();
     assert_eq!(runtime.num_alive_tasks(), 1);
     let watcher = manager.clone();
     assert_eq!(tokio::spawn(async move { open(&watcher) }).await.unwrap(), 3000 - 1024);

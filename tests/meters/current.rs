@@ -4,7 +4,7 @@ use futures::stream;
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use metrics_util::MetricKindMask;
-use stream_shutdown::ShutdownManager;
+use stream_shutdown::{BoxError, ShutdownManager};
 
 use crate::support::{Step::*, *};
 
@@ -137,6 +137,18 @@ fn managers_that_use_one_label_add_up() {
     let recorder = PrometheusBuilder::new().build_recorder();
     let _installed = metrics::set_default_local_recorder(&recorder);
     let scope = || ShutdownManager::close_immediately().scope("shared").build();
-    let _streams = (many(&scope(), 2), many(&scope(), 3));
+    let other = || ShutdownManager::close_immediately().scope("in between").build();
+    let _streams = (many(&scope(), 2), other(), many(&scope(), 3));
     assert!(recorder.handle().render().contains("open_streams{scope=\"shared\"} 5\n"));
+}
+
+#[tokio::test]
+async fn a_dropped_activation_is_recorded_as_dropped_once_its_hook_has_run() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let scope = ShutdownManager::close_immediately().scope("cursors").build();
+    let opening = scope.activate("orders", async |_| Ok::<_, BoxError>(stream::pending::<()>()));
+    drop(opening.passivate((), |(), ()| {}, async |_, _, ()| Ok(())).await.unwrap());
+    scope.released().await;
+    assert!(recorder.handle().render().contains(r#"{scope="cursors",reason="dropped"} 1"#));
 }
