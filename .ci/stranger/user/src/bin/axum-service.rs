@@ -31,10 +31,12 @@ async fn echo(State(streams): State<ShutdownManager>, upgrade: WebSocketUpgrade)
     })
 }
 
-/// Returns once the response has begun.
+/// Asks as an `EventSource` does, and returns once the response has begun.
 async fn request(address: SocketAddr, path: &str) -> Result<TcpStream, BoxError> {
     let mut socket = TcpStream::connect(address).await?;
-    let head = format!("GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n");
+    let events = "Accept: text/event-stream\r\nCache-Control: no-cache";
+    let head =
+        format!("GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n{events}\r\n\r\n");
     socket.write_all(head.as_bytes()).await?;
     socket.peek(&mut [0]).await?;
     Ok(socket)
