@@ -1,5 +1,6 @@
 //! Child managers.
 
+use futures::FutureExt;
 use stream_shutdown::{ShutdownManager, ShutdownReport, Stage};
 
 use crate::support::{Step::*, *};
@@ -162,4 +163,31 @@ async fn a_scope_hears_when_its_parents_deadline_is_brought_forward() {
         let notice = ready(futures::StreamExt::next(&mut stages)).unwrap();
         assert_eq!((notice.stage(), notice.time_left()), (Stage::Draining, Some(secs(grace))));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_root_hears_at_once_of_its_last_stream_after_a_scope_has_come_and_gone() {
+    for is_stopping in [true, false] {
+        let manager = graceful(10);
+        let stream = idle(&manager);
+        let mut wait = match is_stopping {
+            true => manager.shutdown().map(drop).boxed(),
+            false => manager.released().boxed(),
+        };
+        assert!(poll(&mut wait).is_pending());
+        drop(manager.scope("brief").build());
+        drop(stream);
+        assert!(poll(&mut wait).is_ready(), "{is_stopping}");
+    }
+}
+
+#[test]
+fn a_running_root_hears_that_a_scope_has_released_its_stream() {
+    let manager = graceful(10);
+    let scope = manager.scope("below").build();
+    let stream = idle(&scope);
+    let mut released = manager.released().boxed();
+    assert!(poll(&mut released).is_pending());
+    drop(stream);
+    assert!(poll(&mut released).is_ready());
 }

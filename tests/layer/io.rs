@@ -134,3 +134,9 @@ async fn the_report_after_a_cut_does_not_list_what_the_cut_released() {
     let report = connections.flush().await;
     assert_eq!((report.connections_cut(), report.counts().held()), (1, 0));
 }
+
+#[test]
+fn a_connection_names_its_scope_when_it_is_printed() {
+    let scope = ShutdownManager::close_immediately().scope("feeds").build();
+    assert!(format!("{:?}", Connections::new(&scope).wrap(())).contains("\"feeds\""));
+}

@@ -179,3 +179,11 @@ async fn a_cursor_that_is_not_saved_fails_the_exit() {
         assert_eq!(report.exit_code() == ExitCode::SUCCESS, is_saved, "{report}");
     }
 }
+
+#[tokio::test]
+async fn a_permit_of_another_manager_admits_nothing_before_the_start() {
+    let lifecycle = Lifecycle::new();
+    let streams = ShutdownManager::close_immediately().register_shutdown(&lifecycle);
+    let permit = ShutdownManager::close_immediately().admit().unwrap();
+    assert!(permit.run(async { streams.admit() }).await.is_err());
+}
