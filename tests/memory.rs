@@ -119,7 +119,7 @@ async fn dropping_everything_frees_everything() {
     assert_flat!(async || {
         number += 1;
         let manager = ShutdownManager::builder().grace_period(HOUR).max_lifetime(HOUR).build();
-        let scope = manager.scope("scope").build();
+        let scope = manager.scope(format!("{number:08}")).build();
         let permit = scope.admit().unwrap();
         assert!(permit.closed().now_or_never().is_none());
         let activation = scope.activate((), |()| async { Ok::<_, BoxError>(stream::repeat(())) });
@@ -159,7 +159,12 @@ fn a_spike_is_given_back() {
         let before = live();
         let mut streams = many(&manager, 100_000);
         assert!(live() - before > 100_000, "the allocator is not counting");
+        assert_within(before, 100_000 * 100);
         order(&mut streams);
+        // One stream that stays keeps its own page and the index of pages, and no more.
+        streams.truncate(1);
+        streams.shrink_to_fit();
+        assert_within(before, 200_000);
         drop(streams);
         assert_within(before, ONE_PAGE);
     }
