@@ -106,7 +106,7 @@ macro_rules! for_facade {
 
             pub(super) struct Keys {
                 open: Key,
-                endings: [(Outcome, Key); REASONS.len()],
+                endings: Box<[(Outcome, Key)]>,
             }
 
             impl Keys {
@@ -116,7 +116,7 @@ macro_rules! for_facade {
                         let labels = vec![scope(), Label::new("reason", reason)];
                         (outcome, Key::from_parts(ENDINGS, labels))
                     });
-                    Self { open: Key::from_parts(OPEN, vec![scope()]), endings }
+                    Self { open: Key::from_parts(OPEN, vec![scope()]), endings: endings.into() }
                 }
 
                 pub(super) fn record(&self, open: &AtomicI64, ended: Option<Outcome>) {

@@ -46,7 +46,8 @@ async fn http2_keep_alive_finds_a_peer_that_has_died() {
     });
     let mut dead = server.connect(1024);
     dead.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
-    assert_about(time(read_rest(dead)).await, 1500);
+    // Older versions of hyper read the real clock for the timeout, so it passes at once here.
+    assert!((ms(1000)..ms(1510)).contains(&time(read_rest(dead)).await));
 }
 
 #[tokio::test(start_paused = true)]
