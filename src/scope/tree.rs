@@ -53,6 +53,8 @@ use crate::schedule::plan::{self, Plan, Stage, Strength, Timing};
 use crate::schedule::policy::Policy;
 
 const PROGRESS_LOG_EVERY: Duration = Duration::from_secs(1);
+/// A line of progress takes a walk, so a tree waits one more interval for each this many scopes.
+const SCOPES_PER_PROGRESS_LOG: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Tree {
@@ -338,11 +340,12 @@ impl Tree {
     }
 
     fn log_progress(&mut self, id: Id, turn: &mut Turn) {
+        let intervals = self.nodes.len().div_ceil(SCOPES_PER_PROGRESS_LOG) as u32;
         let (node, now) = (&mut self.nodes[id], turn.now());
         if let Some(plan) = node.in_force.plan.filter(|_| !node.is_finished)
             && let Some(next) = node.next_progress_log.as_mut().filter(|next| **next <= now)
         {
-            *next = now + PROGRESS_LOG_EVERY;
+            *next = now + PROGRESS_LOG_EVERY * intervals;
             let (name, stage, elapsed) = (node.name().clone(), node.stage, now - plan.began);
             let deadline = if stage == Stage::Closing { plan.end_at } else { plan.close_at };
             let (open, left) = (self.open_below(id), plan::time_left(deadline, now));

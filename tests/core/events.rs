@@ -94,3 +94,14 @@ async fn a_clipped_grace_period_is_warned_of_once_and_not_when_forced() {
         assert_eq!(logs.take("WARN"), vec![clipped; expected]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tree_of_over_ten_thousand_scopes_logs_its_progress_less_often() {
+    let manager = graceful(6);
+    let _scopes = Vec::from_iter((0..10_000).map(|_| manager.scope("peer").build()));
+    let _stream = idle(&manager);
+    let shutdown = manager.shutdown();
+    let logs = Logs::capture();
+    shutdown.await;
+    assert_eq!(logs.take("INFO waiting").len(), 3);
+}
