@@ -192,7 +192,7 @@ impl Scope {
 
     /// Notes that someone will cut off the work that is left at [`Status::cut_at`].
     #[cfg(feature = "http")]
-    pub(crate) fn cut_at_the_end(&self) {
+    pub(crate) fn set_cuts_at_the_end(&self) {
         // Relaxed is enough, because it is set before any of that work begins.
         self.inner.cuts_at_the_end.store(true, Ordering::Relaxed);
     }

@@ -106,6 +106,7 @@ macro_rules! for_facade {
 
             pub(super) struct Keys {
                 open: Key,
+                /// An array of `REASONS.len()` here makes a cycle for the compiler in a release build.
                 endings: Box<[(Outcome, Key)]>,
             }
 

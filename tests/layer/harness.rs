@@ -98,9 +98,17 @@ pub fn through<B: Body<Data = Bytes, Error: Into<BoxError>>>(
     request: Request<()>,
     response: Response<B>,
 ) -> Response<ShutdownBody<B>> {
-    let mut response = Some(response);
-    let handler = service_fn(|_| ready(Ok::<_, Infallible>(response.take().unwrap())));
-    layer.into().layer(handler).oneshot(request).now_or_never().unwrap().unwrap()
+    through_handler(layer, request, || response)
+}
+
+fn through_handler<B: Body<Data = Bytes, Error: Into<BoxError>>>(
+    layer: impl Into<ShutdownLayer>,
+    request: Request<()>,
+    handler: impl FnOnce() -> Response<B>,
+) -> Response<ShutdownBody<B>> {
+    let mut handler = Some(handler);
+    let service = service_fn(|_| ready(Ok::<_, Infallible>(handler.take().unwrap()())));
+    layer.into().layer(service).oneshot(request).now_or_never().unwrap().unwrap()
 }
 
 /// The same, through one layer inside another.
@@ -146,13 +154,11 @@ pub fn open_after<T>(
     code: impl FnOnce() -> T,
 ) -> (Writer, Reader, T) {
     let (writer, response) = source(content_type);
-    let (mut once, mut output) = (Some((code, response)), None);
-    let handler = service_fn(|_| {
-        let (code, response) = once.take().unwrap();
+    let mut output = None;
+    let response = through_handler(layer, request, || {
         output = Some(code());
-        ready(Ok::<_, Infallible>(response))
+        response
     });
-    let response = layer.into().layer(handler).oneshot(request).now_or_never().unwrap().unwrap();
     (writer, Reader::new(response), output.unwrap())
 }
 

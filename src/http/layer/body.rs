@@ -60,7 +60,7 @@ struct Sending {
 
 struct Wire {
     version: Version,
-    /// It is taken at the end of the body.
+    /// It is `None` once the body has ended, so a body that is dropped with it was cut off.
     undeclared: Option<Box<Undeclared>>,
 }
 

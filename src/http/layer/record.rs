@@ -252,8 +252,8 @@ impl Record {
         self.started_cut().unwrap_or_else(|| self.work.error().or_else(|| self.close_under_way()))
     }
 
-    /// If something that the handler started was cut or refused: its error, unless it has an ending of
-    /// its own.
+    /// `None` if nothing that the handler started was cut or refused, and `Some(None)` if what was cut
+    /// has an ending of its own. Otherwise it gives the error.
     pub(super) fn started_cut(&self) -> Option<Option<ShutdownInProgress>> {
         self.work.with(|state| match &state.started.cut {
             Some(cut) => Some((!cut.has_own_ending).then(|| cut.error.clone())),

@@ -252,7 +252,8 @@ impl Streaming {
         if is_reply || self.until_stopped.is_some() { None } else { self.record.cut_short() }
     }
 
-    /// A body that was ready from the start was not waiting for a task to feed it.
+    /// Whether its one message may be the start of a stream that was cut. A cut in some task counts
+    /// only if the body has had to wait, because a reply that was ready at once needed no such task.
     fn may_be_fed_by_a_cut(&self) -> bool {
         let has_waited = matches!(self.phase, Phase::Undecided(Some(_)));
         self.record.work.with(|state| {

@@ -36,7 +36,7 @@ impl Connections {
     /// An empty set, to be flushed at this manager's shutdown.
     #[must_use]
     pub fn new(manager: &ShutdownManager) -> Self {
-        manager.as_scope().cut_at_the_end();
+        manager.as_scope().set_cuts_at_the_end();
         let cut = Arc::<Event>::default();
         Self {
             manager: manager.clone(),
