@@ -46,6 +46,10 @@ class NotesItsClients(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.send_response_only(204)
+        # hyper says this too. Unless it is told, nginx keeps even a connection that it asked to
+        # have closed, and may send the next POST on it.
+        if self.close_connection:
+            self.send_header("Connection", "close")
         self.end_headers()
 
 
