@@ -107,7 +107,8 @@ impl Permit {
     /// [`track`]: crate::ShutdownManager::track
     /// [`admit`]: crate::ShutdownManager::admit
     pub async fn run<F: Future>(self, future: F) -> F::Output {
-        current::run(&self.0, future).await
+        // The future may have the marker that this permit was beside. A clone counts all the same.
+        current::run(&self.clone().0, future).await
     }
 
     /// Like [`ShutdownManager::track`](crate::ShutdownManager::track), but admitted even while

@@ -66,3 +66,16 @@ async fn a_permit_that_is_taken_from_kept_parts_later_holds_again() {
     assert_eq!(streams.shutdown().await.elapsed(), GRACE);
     assert!(taken.is_closed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_permit_that_runs_a_task_holds_even_if_the_task_has_the_parts() {
+    let streams = manager(GRACE);
+    keep(&streams, |mut parts| {
+        let permit = parts.extensions.remove::<Permit>().unwrap();
+        tokio::spawn(permit.run(async move {
+            tokio::time::sleep(GRACE / 2).await;
+            drop(parts);
+        }))
+    });
+    assert_eq!(streams.shutdown().await.elapsed(), GRACE / 2);
+}
