@@ -13,6 +13,8 @@ pub(crate) struct Started {
     pub(crate) own_endings: usize,
     /// The stream that was cut short, if any was.
     pub(crate) cut: Option<Cut>,
+    /// Whether a task has met a cut or a refusal. The owner may never learn of that one.
+    pub(crate) has_cut_in_a_task: bool,
     /// The last error that was returned to the owner in place of a stream or a permit.
     pub(crate) refusal: Option<ShutdownInProgress>,
     /// Whether any such error has been returned, and so counted.
@@ -34,6 +36,7 @@ impl Started {
     /// Of several cuts, this keeps the one that says most about the work's output. Between equals it
     /// keeps an error, because a needless retry does less harm than a cut that looks complete.
     pub(super) fn note_cut(&mut self, new: Cut) {
+        self.has_cut_in_a_task |= !new.is_direct;
         let weight = |cut: &Cut| (cut.is_direct, !cut.has_own_ending);
         if self.cut.as_ref().is_none_or(|old| weight(old) < weight(&new)) {
             self.cut = Some(new);

@@ -48,8 +48,8 @@ async fn events_that_go_on_outlast_the_flush_timeout() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_keeps_its_status_if_it_is_one_reply_or_has_a_failure_of_its_own() {
-    for (messages, status, expected) in [(1, 0, "0"), (0, 0, "14"), (2, 0, "14"), (2, 5, "5")] {
+async fn a_call_keeps_its_status_only_if_it_has_a_failure_of_its_own() {
+    for (messages, status, expected) in [(0, 0, "14"), (1, 0, "14"), (2, 0, "14"), (2, 5, "5")] {
         let (writer, mut reader) = after_a_cut(call("/a.B/C"), GRPC);
         (0..messages).for_each(|_| writer.send(message(b"row")));
         writer.send_status(status);

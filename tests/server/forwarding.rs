@@ -47,7 +47,7 @@ fn message() -> Frame<Bytes> {
 }
 
 /// These messages, and then OK.
-fn as_call(messages: ReceiverStream<Frame<Bytes>>) -> Response {
+fn as_call(messages: impl Stream<Item = Frame<Bytes>> + Send + 'static) -> Response {
     let ok = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
     let frames = messages.chain(stream::iter([Frame::trailers(ok)]));
     (GRPC, Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>)))).into_response()
@@ -56,7 +56,8 @@ fn as_call(messages: ReceiverStream<Frame<Bytes>>) -> Response {
 async fn status_of_call(server: &Memory) -> http::HeaderValue {
     let mut call = connect(server).await.try_send("POST", "/", &GRPC, "").await.unwrap();
     call.read_to_end().await.unwrap();
-    call.trailers.unwrap()["grpc-status"].clone()
+    // A refusal has its status in its head.
+    call.trailers.as_ref().unwrap_or(call.response.headers())["grpc-status"].clone()
 }
 
 #[tokio::test(start_paused = true)]
@@ -95,6 +96,55 @@ async fn a_call_that_is_cut_just_after_its_first_message_is_not_taken_for_a_repl
     let server = Memory::http(Router::new().fallback(handler), &streams);
     let stop = async { (sleep(ms(50)).await, scope.drain_within(ms(0))) };
     assert_eq!(tokio::join!(status_of_call(&server), stop).0, "14");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_is_cut_while_its_snapshot_loads_is_not_taken_for_a_reply() {
+    // The feed's scope stops, or the whole server does, before the call or during the load.
+    for (stops_server, stops_at) in [(false, 0), (false, 50), (true, 50)] {
+        let streams = policy(0, 5000);
+        let feeds = streams.scope("feeds").build();
+        let stopping = if stops_server { streams.clone() } else { feeds.clone() };
+        let handler = async move || {
+            let updates = forward(&feeds, stream::pending());
+            sleep(ms(100)).await;
+            as_call(stream::iter([message()]).chain(updates))
+        };
+        let server = Memory::http(Router::new().fallback(handler), &streams);
+        let stop = async { (sleep(ms(stops_at)).await, stopping.shutdown()) };
+        let (_, status) = tokio::join!(biased; stop, status_of_call(&server));
+        assert_eq!(status, "14", "{stops_server} {stops_at}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_about_a_cut_that_the_handler_has_seen_keeps_its_status() {
+    for wait in [0, 20] {
+        let streams = policy(5000, 5000);
+        let scope = streams.scope("queries").build();
+        scope.shutdown();
+        let handler = async move || {
+            scope.track(stream::iter([1])).next().await.unwrap().unwrap_err();
+            as_call(stream::once(sleep(ms(wait))).map(|()| message()))
+        };
+        let server = Memory::http(Router::new().fallback(handler), &streams);
+        assert_eq!(status_of_call(&server).await, "0", "{wait}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_that_the_handler_has_seen_does_not_excuse_one_in_a_task() {
+    let streams = policy(5000, 5000);
+    let scope = streams.scope("queries").build();
+    scope.shutdown();
+    let export = async move || {
+        let rows = forward(&scope, stream::iter(["1,2\n"]));
+        sleep(ms(10)).await;
+        scope.track(stream::iter(["title"])).next().await.unwrap().unwrap_err();
+        Body::from_stream(rows.map(Ok::<_, Infallible>))
+    };
+    let server = Memory::http(Router::new().fallback(export), &streams);
+    assert!(connect(&server).await.get("/").await.read_to_end().await.is_err());
 }
 
 #[tokio::test(start_paused = true)]

@@ -107,6 +107,7 @@ impl Exchange {
     fn forget_what_the_handler_saw(&self, keeps_cut: bool) {
         self.record.work.with(|state| {
             state.started.refusal = None;
+            let keeps_cut = keeps_cut || state.started.has_cut_in_a_task;
             state.started.cut.take_if(|cut| cut.is_direct && !keeps_cut);
             // From here on, a cut is direct only if the body has polled it.
             state.started.cut.iter_mut().for_each(|cut| cut.is_direct = false);

@@ -252,14 +252,14 @@ impl Streaming {
         if is_reply || self.until_stopped.is_some() { None } else { self.record.cut_short() }
     }
 
-    /// Whether its one message may be the start of a stream that was cut. A cut in some task counts
-    /// only if the body has had to wait, because a reply that was ready at once needed no such task.
+    /// Whether its one message may be the start of a stream that was cut, such as the snapshot before
+    /// a subscription's updates. Only a cut that the handler saw before it answered is known not to be.
     fn may_be_fed_by_a_cut(&self) -> bool {
-        let has_waited = matches!(self.phase, Phase::Undecided(Some(_)));
         self.record.work.with(|state| {
             let started = &state.started;
             started.refusal.is_some()
-                || started.cut.as_ref().is_some_and(|cut| cut.is_direct || has_waited)
+                || started.has_cut_in_a_task
+                || started.cut.as_ref().is_some_and(|cut| cut.is_direct)
         })
     }
 
