@@ -107,7 +107,9 @@ impl Permit {
     /// [`track`]: crate::ShutdownManager::track
     /// [`admit`]: crate::ShutdownManager::admit
     pub async fn run<F: Future>(self, future: F) -> F::Output {
-        // The future may have the marker that this permit was beside. A clone counts all the same.
+        // Work holds a drain only while it has more permits than markers (see `Marker`). If this permit
+        // was removed from a request's parts and the future keeps those parts, their marker cancels it
+        // out. The clone is the one permit more that holds the drain until the future is done.
         current::run(&self.clone().0, future).await
     }
 

@@ -13,7 +13,8 @@ pub(crate) struct Started {
     pub(crate) own_endings: usize,
     /// The stream that was cut short, if any was.
     pub(crate) cut: Option<Cut>,
-    /// Whether a task has met a cut or a refusal. The owner may never learn of that one.
+    /// Whether a task other than the owner has met a cut or a refusal, which the owner may never learn
+    /// of. `cut` cannot tell us, because a cut that the owner meets itself takes that one's place.
     pub(crate) has_cut_in_a_task: bool,
     /// The last error that was returned to the owner in place of a stream or a permit.
     pub(crate) refusal: Option<ShutdownInProgress>,

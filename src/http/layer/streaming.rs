@@ -245,7 +245,8 @@ impl Streaming {
         }
     }
 
-    /// Why the end of the source would be a cut, if it would. A single reply is always whole.
+    /// Why the end of the source would be a cut, if it would. A single reply is whole, unless a stream
+    /// that was cut may have fed it.
     fn cut_short(&self) -> Option<ShutdownInProgress> {
         let is_reply =
             !self.is_stream() && self.scanner.messages() == Some(1) && !self.may_be_fed_by_a_cut();
