@@ -2,6 +2,7 @@
 
 import http.client
 import re
+import select
 import threading
 import time
 import unittest
@@ -17,7 +18,7 @@ from deploy import caddy, traefik
 from deploy.answers import CUT, WHOLE, ask_steadily
 from deploy.nginx import CurrentNginx, Nginx
 from deploy.rolling import two_instances, wait_until_in_use
-from processes import PATIENCE
+from processes import PATIENCE, Port
 
 HERE = Path(__file__).parent
 
@@ -111,6 +112,33 @@ class SettingsTest(unittest.TestCase):
         self.assertLess(self.connections_for_six_posts(without=UPGRADE), 6)
         self.assertEqual(self.connections_for_six_posts(without=[]), 6)
 
+    def test_nginx_does_not_send_a_post_again_that_a_closing_port_reset(self):
+        for kind in (Nginx, CurrentNginx):
+            with self.subTest(kind.__name__), ExitStack() as stack:
+                port = stack.enter_context(Port())
+                proxy = stack.enter_context(kind(port, port))
+                threads = stack.enter_context(ThreadPoolExecutor(1))
+                with port.listen() as listener:
+                    # A server that hangs up on a request that it has read is another matter.
+                    status = threads.submit(self.post, proxy)
+                    with listener.accept()[0] as connection:
+                        connection.recv(4096)
+                    self.assertEqual(status.result(), 502)
+
+                    status = threads.submit(self.post, proxy)
+                    select.select([listener], [], [], PATIENCE)
+                    # nginx has one thread, so it has sent the POST by the time it answers these.
+                    for _ in range(3):
+                        self.assertEqual(self.send_nonsense(proxy), 400)
+                self.assertEqual(status.result(), 502)
+                self.assertEqual(self.post(proxy), 502)
+                self.assertEqual(proxy.posts_reset_as_a_port_closed(), 1, proxy.log.read_text())
+
+    def send_nonsense(self, proxy):
+        with closing(http.client.HTTPConnection(proxy.address, timeout=PATIENCE)) as connection:
+            connection.request("GET", "no-slash")
+            return connection.getresponse().status
+
     def long_answers_behind_nginx(self, **flags):
         """Answers take three quarters of the grace period, and no spread gives them longer."""
         proxy, server = self.start(CurrentNginx, grace=3, **flags)
@@ -125,7 +153,12 @@ class SettingsTest(unittest.TestCase):
                 self.assertEqual(server.wait(), 0, server.output())
             finally:
                 done.set()
-        return {outcome for asker in askers for outcome in asker.result()}
+        outcomes = [outcome for asker in askers for outcome in asker.result()]
+        bad_gateways = [outcome for outcome in outcomes if outcome.startswith("(502")]
+        resets = proxy.posts_reset_as_a_port_closed()
+        self.assertEqual(len(bad_gateways), resets, proxy.complaints())
+        self.assertLessEqual(resets, 3, proxy.complaints())
+        return set(outcomes) - set(bad_gateways)
 
     def test_answers_longer_than_half_the_grace_period_need_the_port_closed_at_once(self):
         self.assertEqual(self.long_answers_behind_nginx(), {WHOLE, CUT})

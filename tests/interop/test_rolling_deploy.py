@@ -3,11 +3,13 @@
 import signal
 import sys
 import unittest
+from contextlib import ExitStack
 
 from deploy.caddy import Caddy
 from deploy.figures import Figures, Replacement
 from deploy.nginx import CurrentNginx, Nginx
-from deploy.rolling import CLIENTS, POLICY, RESTARTS, SOCKETS, behind, behind_haproxy, on_one_socket
+from deploy.rolling import CLIENTS, POLICY, SOCKETS, behind, behind_haproxy, on_one_socket
+from deploy.systemd import Supervisor
 from deploy.traefik import Traefik
 from deploy.traffic import Break, EventSource
 
@@ -17,7 +19,7 @@ def show(*figures):
 
 
 class RollingDeployTest(unittest.TestCase):
-    def assert_nobody_noticed(self, figures, replacements):
+    def assert_nobody_noticed(self, figures, replacements, log=None, bad_gateways=0):
         self.assertEqual([each.status for each in figures.replacements], [0] * replacements)
         self.assertEqual(figures.never_moved, 0)
         self.assertEqual(figures.gave_up, 0)
@@ -25,15 +27,30 @@ class RollingDeployTest(unittest.TestCase):
         # A refused connection counts here too.
         self.assertEqual(figures.untold, 0)
         self.assertGreater(figures.requests, 200)
-        self.assertEqual(figures.failures, [])
         self.assertEqual(figures.wrong_closes, 0)
         self.assertGreater(figures.answers, 100)
-        self.assertEqual(figures.bad_answers, [])
+        failed = figures.failures + figures.bad_answers
+        self.assertEqual([each[:4] for each in failed], ["(502"] * bad_gateways, (failed, log))
 
-    def assert_nothing_is_lost_behind(self, proxy, flags):
-        figures = behind(proxy, flags)
+    def assert_nothing_is_lost_behind(self, kind):
+        figures, proxy = behind(self.enterContext(ExitStack()), kind, POLICY)
         show(figures)
-        self.assert_nobody_noticed(figures, replacements=2)
+        self.assert_nobody_noticed(figures, 2, proxy.complaints())
+
+    def assert_nothing_is_lost_on_a_held_socket_behind(self, nginx):
+        supervisor = self.enterContext(Supervisor())
+        proxy = self.enterContext(nginx(supervisor, supervisor))
+        figures = on_one_socket(supervisor, proxy.address, restarts=4)
+        show(figures)
+        self.assert_nobody_noticed(figures, 4, proxy.complaints())
+
+    def assert_only_the_systems_resets_are_lost_behind(self, nginx):
+        figures, proxy = behind(self.enterContext(ExitStack()), nginx, {**POLICY, "ready_delay": 0})
+        show(figures)
+        resets = proxy.posts_reset_as_a_port_closed()
+        self.assert_nobody_noticed(figures, 2, proxy.complaints(), bad_gateways=resets)
+        # Nearly every run has none. A server that stopped accepting too soon would cause many.
+        self.assertLessEqual(resets, 3, proxy.complaints())
 
     def test_behind_haproxy_nothing_is_lost_and_reconnects_are_spread(self):
         figures, retries = behind_haproxy("sse", POLICY, signal.SIGTERM)
@@ -67,19 +84,26 @@ class RollingDeployTest(unittest.TestCase):
         self.assertGreater(wave.most_due, 2 * wave.even_share)
         self.assertLess(wave.seconds_closing, POLICY["spread"] / 2)
 
-    def test_behind_debians_nginx_nothing_is_lost(self):
-        self.assert_nothing_is_lost_behind(Nginx, {**POLICY, "ready_delay": 0})
+    def test_on_one_socket_behind_debians_nginx_nothing_is_lost(self):
+        self.assert_nothing_is_lost_on_a_held_socket_behind(Nginx)
 
-    def test_behind_a_current_nginx_nothing_is_lost(self):
-        self.assert_nothing_is_lost_behind(CurrentNginx, {**POLICY, "ready_delay": 0})
+    def test_on_one_socket_behind_a_current_nginx_nothing_is_lost(self):
+        self.assert_nothing_is_lost_on_a_held_socket_behind(CurrentNginx)
+
+    def test_debians_nginx_moves_on_from_a_closed_port(self):
+        self.assert_only_the_systems_resets_are_lost_behind(Nginx)
+
+    def test_a_current_nginx_moves_on_from_a_closed_port(self):
+        self.assert_only_the_systems_resets_are_lost_behind(CurrentNginx)
 
     def test_behind_traefik_nothing_is_lost(self):
-        self.assert_nothing_is_lost_behind(Traefik, POLICY)
+        self.assert_nothing_is_lost_behind(Traefik)
 
     def test_behind_caddy_nothing_is_lost(self):
-        self.assert_nothing_is_lost_behind(Caddy, POLICY)
+        self.assert_nothing_is_lost_behind(Caddy)
 
     def test_on_one_socket_nothing_is_lost(self):
-        figures = on_one_socket()
+        supervisor = self.enterContext(Supervisor())
+        figures = on_one_socket(supervisor, supervisor.address, restarts=10)
         show(figures)
-        self.assert_nobody_noticed(figures, replacements=RESTARTS)
+        self.assert_nobody_noticed(figures, replacements=10)

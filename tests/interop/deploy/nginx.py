@@ -1,5 +1,8 @@
 """Runs nginx on loopback with nginx.conf."""
 
+import re
+from datetime import datetime, timedelta
+
 from deploy.proxy import Proxy
 
 # One process in the foreground, which keeps all its files in its own folder. It never changes
@@ -30,6 +33,12 @@ SETTINGS = [
     "proxy_buffering off;",
 ]
 
+ERROR = re.compile(
+    r"^(?P<time>\S+ \S+) \[error\] .*? failed \(\d+: (?P<cause>[^)]+)\) while (?P<step>\w+ \w+)"
+    r'.* request: "(?P<method>\w+) .* upstream: "http://(?P<server>[^/]+)',
+    re.MULTILINE,
+)
+
 
 class Nginx(Proxy):
     """Debian's."""
@@ -41,6 +50,29 @@ class Nginx(Proxy):
         settings = folder / "nginx.conf"
         settings.write_text(FRAME.format(site=site))
         return [self.program, "-p", folder, "-c", settings, "-e", self.log]
+
+    def posts_reset_as_a_port_closed(self) -> int:
+        """Counts the POSTs that got 502 because their connection was made as the port closed.
+
+        The system resets a connection that arrives between a server's last accept and its close.
+        nginx cannot know that nobody read the request, so it does not send a POST again. Such a
+        reset comes together with that server's first refusal, and the log counts whole seconds.
+        """
+        closed_at, resets = {}, []
+        for error in ERROR.finditer(self.log.read_text()):
+            time = datetime.fromisoformat(error["time"].replace("/", "-"))
+            if error["cause"] == "Connection refused":
+                closed_at.setdefault(error["server"], time)
+            elif (
+                error["method"] == "POST"
+                and error["cause"] in ("Connection reset by peer", "Broken pipe")
+                and error["step"] in ("sending request", "reading response")
+            ):
+                resets.append((error["server"], time))
+        return sum(
+            server in closed_at and abs(time - closed_at[server]) <= timedelta(seconds=1)
+            for server, time in resets
+        )
 
 
 class CurrentNginx(Nginx):

@@ -32,6 +32,11 @@ class Proxy(ExitStack):
         """Writes what the program needs to the folder, and returns the command that runs it."""
         raise NotImplementedError
 
+    def complaints(self) -> str:
+        """The end of its log, without the refused connections that every closed port causes."""
+        lines = self.log.read_text().splitlines()
+        return "\n".join([line for line in lines if "connect() failed" not in line][-10:])
+
     def __enter__(self) -> Self:
         with ExitStack() as started:
             folder = Path(started.enter_context(tempfile.TemporaryDirectory()))

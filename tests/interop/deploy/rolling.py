@@ -15,13 +15,11 @@ from deploy.answers import ask_steadily
 from deploy.figures import Figures, Replacement
 from deploy.haproxy import HAProxy
 from deploy.sockets import WebSocket
-from deploy.systemd import Supervisor
 from deploy.traffic import EventSource, post_steadily
 from processes import PATIENCE, Port, Server, wait_for
 
 CLIENTS = 1000
 SOCKETS = 200
-RESTARTS = 10
 KEEP_ALIVE = [True] * 8 + [False] * 2
 ANSWERS_KEEP_ALIVE = [True, False] * 10
 
@@ -43,16 +41,11 @@ def behind_haproxy(example, flags, stop_signal):
         return replace_both(proxy, instances.values(), stop_signal), proxy.retries()
 
 
-def behind(kind, flags):
-    """`kind` is a subclass of `Proxy`."""
-    with ExitStack() as stack:
-        servers = two_instances(stack, "sse", flags).values()
-        proxy = stack.enter_context(kind(*servers))
-        figures = replace_both(proxy, servers)
-        if figures.failures or figures.bad_answers:
-            lines = proxy.log.read_text().splitlines()
-            print(*(line for line in lines if "connect() failed" not in line), sep="\n")
-        return figures
+def behind(stack, kind, flags):
+    """Returns the figures and the proxy, which lasts as long as `stack`. `kind` is its class."""
+    servers = two_instances(stack, "sse", flags).values()
+    proxy = stack.enter_context(kind(*servers))
+    return replace_both(proxy, servers), proxy
 
 
 def replace_both(proxy, servers, stop_signal=signal.SIGTERM):
@@ -76,21 +69,23 @@ def wait_until_in_use(proxy, server):
     wait_for("the proxy to use the instance", is_answered_by_it)
 
 
-def on_one_socket():
-    """Successors start by turns before the old process is signalled, and after it has ended."""
-    with Supervisor() as supervisor:
-        flags = {"grace": POLICY["grace"], "spread": 1}
-        first = supervisor.start(**flags)
+def on_one_socket(supervisor, address, restarts):
+    """Successors start by turns before the old process is signalled, and after it has ended.
 
-        def restart_often(sources):
-            old = first
-            for turn in range(RESTARTS):
-                wait_for("streams", lambda: sum(s.is_receiving for s in sources) > CLIENTS / 5)
-                new = supervisor.start(**flags) if turn % 2 == 0 else None
-                yield stop(old)
-                old = new or supervisor.start(**flags)
+    Clients connect to `address`, which is the supervisor's own or that of a proxy in front of it.
+    """
+    flags = {"grace": POLICY["grace"], "spread": 1}
+    first = supervisor.start(**flags)
 
-        return under_load(supervisor.address, restart_often)
+    def restart_often(sources):
+        old = first
+        for turn in range(restarts):
+            wait_for("streams", lambda: sum(s.is_receiving for s in sources) > CLIENTS / 5)
+            new = supervisor.start(**flags) if turn % 2 == 0 else None
+            yield stop(old)
+            old = new or supervisor.start(**flags)
+
+    return under_load(address, restart_often)
 
 
 def two_instances(stack, example, flags):
