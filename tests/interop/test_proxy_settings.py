@@ -16,7 +16,7 @@ from websockets.sync.client import connect
 
 from deploy import caddy, traefik
 from deploy.answers import CUT, WHOLE, ask_steadily
-from deploy.nginx import CurrentNginx, Nginx
+from deploy.nginx import MOST_RESETS, CurrentNginx, Nginx
 from deploy.rolling import two_instances, wait_until_in_use
 from processes import PATIENCE, Port
 
@@ -72,9 +72,9 @@ class SettingsTest(unittest.TestCase):
         wait_until_in_use(proxy, a)
         return proxy, a
 
-    def post(self, proxy):
+    def post(self, proxy, path="/echo"):
         with closing(http.client.HTTPConnection(proxy.address, timeout=PATIENCE)) as connection:
-            connection.request("POST", "/echo")
+            connection.request("POST", path)
             return connection.getresponse().status
 
     def test_without_a_health_check_a_closed_port_is_a_bad_gateway(self):
@@ -119,25 +119,23 @@ class SettingsTest(unittest.TestCase):
                 proxy = stack.enter_context(kind(port, port))
                 threads = stack.enter_context(ThreadPoolExecutor(1))
                 with port.listen() as listener:
-                    # A server that hangs up on a request that it has read is another matter.
+                    # The server reads this POST and hangs up, which must not count as a reset.
                     status = threads.submit(self.post, proxy)
                     with listener.accept()[0] as connection:
                         connection.recv(4096)
                     self.assertEqual(status.result(), 502)
 
+                    # This one is never accepted, so the system resets it when the port closes.
                     status = threads.submit(self.post, proxy)
                     select.select([listener], [], [], PATIENCE)
-                    # nginx has one thread, so it has sent the POST by the time it answers these.
+                    # nginx rejects these bad paths itself. It has one thread, so by the time that
+                    # it has answered them, it has sent the POST above.
                     for _ in range(3):
-                        self.assertEqual(self.send_nonsense(proxy), 400)
+                        self.assertEqual(self.post(proxy, "no-slash"), 400)
                 self.assertEqual(status.result(), 502)
+                # The closed port refuses this one, which puts the time of the close in the log.
                 self.assertEqual(self.post(proxy), 502)
                 self.assertEqual(proxy.posts_reset_as_a_port_closed(), 1, proxy.log.read_text())
-
-    def send_nonsense(self, proxy):
-        with closing(http.client.HTTPConnection(proxy.address, timeout=PATIENCE)) as connection:
-            connection.request("GET", "no-slash")
-            return connection.getresponse().status
 
     def long_answers_behind_nginx(self, **flags):
         """Answers take three quarters of the grace period, and no spread gives them longer."""
@@ -157,7 +155,7 @@ class SettingsTest(unittest.TestCase):
         bad_gateways = [outcome for outcome in outcomes if outcome.startswith("(502")]
         resets = proxy.posts_reset_as_a_port_closed()
         self.assertEqual(len(bad_gateways), resets, proxy.complaints())
-        self.assertLessEqual(resets, 3, proxy.complaints())
+        self.assertLessEqual(resets, MOST_RESETS, proxy.complaints())
         return set(outcomes) - set(bad_gateways)
 
     def test_answers_longer_than_half_the_grace_period_need_the_port_closed_at_once(self):

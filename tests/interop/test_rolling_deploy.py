@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from deploy.caddy import Caddy
 from deploy.figures import Figures, Replacement
-from deploy.nginx import CurrentNginx, Nginx
+from deploy.nginx import MOST_RESETS, CurrentNginx, Nginx
 from deploy.rolling import CLIENTS, POLICY, SOCKETS, behind, behind_haproxy, on_one_socket
 from deploy.systemd import Supervisor
 from deploy.traefik import Traefik
@@ -49,8 +49,7 @@ class RollingDeployTest(unittest.TestCase):
         show(figures)
         resets = proxy.posts_reset_as_a_port_closed()
         self.assert_nobody_noticed(figures, 2, proxy.complaints(), bad_gateways=resets)
-        # Nearly every run has none. A server that stopped accepting too soon would cause many.
-        self.assertLessEqual(resets, 3, proxy.complaints())
+        self.assertLessEqual(resets, MOST_RESETS, proxy.complaints())
 
     def test_behind_haproxy_nothing_is_lost_and_reconnects_are_spread(self):
         figures, retries = behind_haproxy("sse", POLICY, signal.SIGTERM)

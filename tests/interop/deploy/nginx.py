@@ -33,6 +33,10 @@ SETTINGS = [
     "proxy_buffering off;",
 ]
 
+# How many POSTs a test may lose to the race that `posts_reset_as_a_port_closed` describes. Nearly
+# every run loses none, and a server that stopped accepting too soon would lose many.
+MOST_RESETS = 3
+
 ERROR = re.compile(
     r"^(?P<time>\S+ \S+) \[error\] .*? failed \(\d+: (?P<cause>[^)]+)\) while (?P<step>\w+ \w+)"
     r'.* request: "(?P<method>\w+) .* upstream: "http://(?P<server>[^/]+)',
