@@ -37,7 +37,8 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `axum` | `axum::serve`, SSE and WebSocket helpers and probe routes, for axum 0.8 |
+//! | `axum` | `axum::serve`, an SSE helper and probe routes, for axum 0.8 |
+//! | `axum-ws` | `axum::websocket`, a wrapper that WebSockets over HTTP/2 need |
 //! | `tonic` | `tonic::serve`, the conversion to `Status` and gRPC health, for tonic 0.14 |
 //! | `hyper` | `hyper::serve`, for any tower service with no framework; part of `axum` |
 //! | `http` | the layer and the connection wrapper alone, for a serve call of your own |
@@ -88,12 +89,12 @@ pub mod tonic;
 // Its samples need most of the features.
 #[cfg(any(
     all(doc, not(doctest)),
-    all(doctest, feature = "axum", feature = "client", feature = "tonic", feature = "tower"),
+    all(doctest, feature = "axum-ws", feature = "client", feature = "tonic", feature = "tower"),
 ))]
 pub mod guide;
 
 pub use crate::manager::{Builder, Shutdown, ShutdownManager, Stages};
-pub use crate::registry::Reason;
+pub use crate::registry::{Reason, Waiting};
 pub use crate::schedule::plan::Stage;
 pub use crate::scope::{
     BoxError, ControlError, Counts, Held, Notice, ShutdownInProgress, ShutdownReport,

@@ -7,6 +7,8 @@ use std::thread;
 
 pub(crate) use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
+pub(crate) use futures_util::task::AtomicWaker;
+
 /// std's mutex, without poisoning. No foreign code runs under it, and `Drop` must be able to lock.
 #[derive(Debug, Default)]
 pub(crate) struct Mutex<T>(sync::Mutex<T>);

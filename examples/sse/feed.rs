@@ -5,13 +5,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::extract::ws::Message;
-use axum::extract::{Query, State, WebSocketUpgrade};
+use axum::extract::{Query, WebSocketUpgrade};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use futures::{Stream, StreamExt, stream};
 use serde::Deserialize;
-use stream_shutdown::ShutdownManager;
 
 const LARGEST_PAYLOAD: usize = 16 * 1024 * 1024;
 
@@ -60,13 +59,12 @@ pub async fn events(Query(feed): Query<Feed>, headers: HeaderMap) -> Result<Resp
 
 /// Sends the feed's payloads, and echoes what the client says.
 pub async fn socket(
-    State(streams): State<ShutdownManager>,
     Query(feed): Query<Feed>,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Rejection> {
     let last_id = feed.after;
     let feed = feed.start(last_id)?;
-    Ok(stream_shutdown::axum::websocket(&streams, upgrade, async |mut socket| {
+    Ok(upgrade.on_upgrade(async |mut socket| {
         let mut feed = pin!(feed);
         loop {
             let message = tokio::select! {

@@ -54,8 +54,7 @@ async fn run(flags: Flags) -> Result<(), BoxError> {
         .route("/echo", post(async |body: Bytes| body))
         .route("/answer", post(answer::answer))
         .route("/process", get(format!("process {}\n", std::process::id())))
-        .merge(stream_shutdown::axum::probes(&streams))
-        .with_state(streams.clone());
+        .merge(stream_shutdown::axum::probes(&streams));
 
     let listener = common::listen(&flags.listen).await?;
     println!("listening on http://{}", listener.local_addr()?);

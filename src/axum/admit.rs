@@ -7,8 +7,8 @@ use crate::manager::ShutdownManager;
 use crate::registry::Kind;
 use crate::stream::{Permit, current};
 
-/// What [`sse`](super::sse) and [`websocket`](super::websocket) track with: a [`ShutdownManager`], or
-/// a [`Permit`], which admits even while draining.
+/// What [`sse`](super::sse) and `websocket` track with: a [`ShutdownManager`], or a [`Permit`], which
+/// admits even while draining.
 #[diagnostic::on_unimplemented(note = "pass a `&ShutdownManager` or a `&Permit`")]
 #[expect(private_bounds, reason = "sealed")]
 pub trait Admit: Enter {}
@@ -26,13 +26,12 @@ pub(super) trait Enter {
 impl Enter for ShutdownManager {
     fn enter(&self) -> Exchange {
         let scope = self.as_scope();
-        let ticket = current::admit(scope, Kind::Stream, Location::caller());
-        Exchange::by_hand(scope.clone(), ticket.ok_or_else(|| scope.refuse()))
+        Exchange::by_hand(scope.clone(), current::admit(scope, Kind::Permit, Location::caller()))
     }
 }
 
 impl Enter for Permit {
     fn enter(&self) -> Exchange {
-        Exchange::by_hand(self.work().scope(), self.child(Kind::Stream, Location::caller()))
+        Exchange::by_hand(self.work().scope(), self.child(Kind::Permit, Location::caller()))
     }
 }

@@ -21,6 +21,7 @@ mod probes;
 mod refusal;
 mod serve;
 mod sse;
+#[cfg(feature = "axum-ws")]
 mod websocket;
 
 pub use self::admit::Admit;
@@ -28,4 +29,5 @@ pub use self::app::App;
 pub use self::probes::probes;
 pub use self::serve::serve;
 pub use self::sse::{SseItem, sse};
+#[cfg(feature = "axum-ws")]
 pub use self::websocket::{WebSocket, websocket};

@@ -10,14 +10,12 @@ use axum::extract::ws::{self, CloseFrame, Message, WebSocketUpgrade};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
-use tokio::time::timeout;
 
 use super::admit::Admit;
 use crate::http::format::websocket::{SERVICE_RESTART, close_reason};
-use crate::http::server::SILENCE;
 use crate::http::server::websocket::{self, HandlerEnd, Reader, Writer};
 use crate::scope::ShutdownInProgress;
-use crate::stream::{Permit, current};
+use crate::stream::{Permit, RevocableCell, current};
 
 type Receiver = SplitStream<ws::WebSocket>;
 type Sender = SplitSink<ws::WebSocket, Message>;
@@ -30,8 +28,8 @@ type Sender = SplitSink<ws::WebSocket, Message>;
 /// At the close, the client gets everything that was sent before it, and then Close 1012 ("service
 /// restart"). A socket that is refused gets 503 in place of the upgrade, and its handler does not run.
 ///
-/// After the close, `send` fails. `recv` gives the client's last messages and then ends. A handler that waits for
-/// something else should also wait on `recv`, or else a shutdown waits for it until the
+/// After the close, `send` fails. `recv` gives the client's last messages and then ends. A handler that
+/// waits for something else should also wait on `recv`, or else a shutdown waits for it until the
 /// [flush timeout](crate::Builder::flush_timeout).
 ///
 /// ```
@@ -58,6 +56,7 @@ where
 {
     let record = streams.enter().record;
     if let Some(error) = record.work.error() {
+        record.end_with(&error);
         return error.into_response();
     }
     websocket::begin(&record);
@@ -94,8 +93,14 @@ impl Writer for Sender {
 }
 
 impl Reader for Receiver {
-    async fn discard_the_rest(&mut self) {
-        while let Ok(Some(Ok(_))) = timeout(SILENCE, self.next()).await {}
+    /// The library reads whole messages, so the handler keeps this half for as long as it wants it.
+    async fn await_close(
+        half: &RevocableCell<Self>,
+        handler_is_done: impl Future<Output = ()> + Send,
+    ) {
+        handler_is_done.await;
+        let mut receiver = half.take_when(|_| true).await;
+        while let Some(Ok(_)) = receiver.next().await {}
     }
 }
 

@@ -69,7 +69,8 @@ pub struct Builder {
 
 impl Builder {
     /// How long to go on admitting streams after readiness fails, so that load balancers notice
-    /// before anything is refused. Zero by default.
+    /// before anything is refused. Zero by default, except at SIGTERM in a Kubernetes pod, where a delay
+    /// that nobody has set is five seconds.
     pub fn readiness_delay(mut self, delay: Duration) -> Self {
         self.policy.own.delay = Some(delay);
         self
@@ -82,6 +83,22 @@ impl Builder {
         self
     }
 
+    /// Says that nothing in this scope ends by itself, so a stop should not wait for any of it.
+    ///
+    /// The grace period becomes zero. At the close, a request that has no response yet, such as a
+    /// long poll or an idle upload, is refused at once, and its handler is dropped. A response of
+    /// unknown length is closed as a stream, whatever its type.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let streams = stream_shutdown::ShutdownManager::with_grace_period(Duration::from_secs(3));
+    /// let subscriptions = streams.scope("subscriptions").endless().build();
+    /// ```
+    pub fn endless(mut self) -> Self {
+        self.policy.is_endless = true;
+        self.grace_period(Duration::ZERO)
+    }
+
     /// Closes the streams left after the grace period evenly over this time, so that their clients
     /// do not all reconnect at once, but never slower than 200 a second. Zero by default.
     pub fn spread(mut self, spread: Duration) -> Self {
@@ -90,7 +107,8 @@ impl Builder {
     }
 
     /// Closes each stream at a random age between 80% and 100% of this, so that load rebalances
-    /// between deploys. Permits have no maximum lifetime. Off by default, and at [`Duration::MAX`].
+    /// between deploys. `axum::serve` and `hyper::serve` then send its connection away too. Permits have
+    /// no maximum lifetime. Off by default, and at [`Duration::MAX`].
     pub fn max_lifetime(mut self, lifetime: Duration) -> Self {
         self.policy.max_lifetime = Some(lifetime).filter(|lifetime| *lifetime != Duration::MAX);
         self

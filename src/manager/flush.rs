@@ -1,12 +1,13 @@
 //! The bounded waits that follow a shutdown, for servers and lifecycles.
 
 use std::future::pending;
+use std::pin::pin;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::handle::ShutdownManager;
 use crate::schedule::driver;
-use crate::scope::{ShutdownReport, Status};
+use crate::scope::{PROGRESS_LOG_EVERY, ShutdownReport, Status};
 
 impl ShutdownManager {
     /// Waits for a shutdown. Then it waits for `uncounted` work, such as connections, which has the
@@ -14,15 +15,21 @@ impl ShutdownManager {
     /// until the flush timeout.
     pub(crate) async fn flush(&self, uncounted: impl Future<Output = ()>) {
         self.closed().await;
-        tokio::select! {
-            biased;
-            () = uncounted => {}
-            () = self.until_the_time(Status::cut_at) => {}
-        }
-        tokio::select! {
-            biased;
-            () = self.released() => {}
-            () = self.until_the_time(|status| status.flush_until) => {}
+        self.wait_for(uncounted, Status::cut_at).await;
+        self.wait_for(self.released(), |status| status.flush_until).await;
+        self.as_scope().note_out_of_time(self.report().waiting());
+    }
+
+    /// Logs what is left each second, until `done` resolves or the time is up.
+    async fn wait_for(&self, done: impl Future<Output = ()>, limit: fn(Status) -> Option<Instant>) {
+        let mut done = pin!(done);
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut done => return,
+                () = self.until_the_time(limit) => return,
+                () = sleep(PROGRESS_LOG_EVERY) => self.as_scope().log_progress(),
+            }
         }
     }
 
@@ -43,9 +50,9 @@ impl ShutdownManager {
         }
     }
 
-    /// The report as it stands, with the time since the shutdown began.
+    /// The report as it stands, with the time since the shutdown began and what ran out of time.
     pub(crate) fn last_report(&self) -> ShutdownReport {
-        let mut report = self.report();
+        let mut report = ShutdownReport { waiting: self.as_scope().out_of_time(), ..self.report() };
         if let Some(plan) = self.as_scope().status().plan {
             report.elapsed = driver::now() - plan.began;
         }

@@ -8,6 +8,7 @@ use std::{fmt, io};
 use futures_util::Stream;
 use futures_util::future::{self, Either};
 use tokio::runtime::Handle;
+use tokio::task::coop;
 
 use super::shutdown::Shutdown;
 use super::stages::Stages;
@@ -15,6 +16,7 @@ use crate::schedule::plan::{Stage, Strength, Timing};
 use crate::scope::{
     ControlError, LONGEST_HAND_OVER, Notice, Scope, ShutdownInProgress, ShutdownReport, Status,
 };
+use crate::stream::current::AwaitingStop;
 use crate::stream::ending::{Convert, Wrap};
 use crate::stream::{Permit, Registration, Tracked};
 
@@ -43,7 +45,7 @@ use crate::stream::{Permit, Registration, Tracked};
 pub struct ShutdownManager(pub(super) Scope);
 
 impl ShutdownManager {
-    #[cfg(feature = "axum")]
+    #[cfg(feature = "http")]
     pub(crate) fn of(scope: Scope) -> Self {
         Self(scope)
     }
@@ -107,6 +109,9 @@ impl ShutdownManager {
     ///
     /// Every call shares the first one's deadline and report. During a drain, the earlier deadline
     /// holds. The timer runs on the caller's runtime, or on a thread if there is none or it goes away.
+    ///
+    /// [Admitted work](Permit::run) that awaits the future, such as a request's handler, does not count
+    /// meanwhile, so it does not wait for itself. Nor do the clones of its permit.
     pub fn shutdown(&self) -> Shutdown {
         self.stop(Strength::Shutdown, self.0.policy().timing())
     }
@@ -171,7 +176,7 @@ impl ShutdownManager {
     }
 
     fn stop(&self, strength: Strength, timing: Timing) -> Shutdown {
-        Shutdown::new(&self.0, self.0.stop(strength, timing))
+        Shutdown::new(&self.0, self.0.stop(strength, timing), true)
     }
 
     /// Ends a drain: admits streams again, cancels the pending close and forgets the hand-over
@@ -269,13 +274,15 @@ impl ShutdownManager {
     }
 
     /// The future of [`shutdown`](Self::shutdown), without beginning one. A drain does not resolve
-    /// it.
+    /// it. Admitted work keeps counting while it waits for this, so it can race it against a job.
     #[must_use = "this only watches; `shutdown` begins a shutdown"]
     pub fn closed(&self) -> Shutdown {
-        Shutdown::new(&self.0, self.0.shutdown_report())
+        Shutdown::new(&self.0, self.0.shutdown_report(), false)
     }
 
-    /// Waits until [`active`](Self::active) is zero, at any stage.
+    /// Waits until [`active`](Self::active) is zero, at any stage. Admitted work does not count while
+    /// it waits for this. Once it has resolved in a shutdown, after any readiness delay, nothing more
+    /// is admitted here.
     ///
     /// A closed stream is released when it is next polled or dropped. If its consumer may do
     /// neither, put a timeout on this, or use [`track_revocable`](Self::track_revocable).
@@ -294,11 +301,12 @@ impl ShutdownManager {
     /// Cancel safe.
     pub fn released(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
         let manager = self.clone();
-        async move {
+        coop::cooperative(async move {
+            let _awaiting = AwaitingStop::new(manager.as_scope());
             while let Some(emptied) = manager.as_scope().listen_for_release() {
                 emptied.await;
             }
-        }
+        })
     }
 }
 

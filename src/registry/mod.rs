@@ -19,6 +19,7 @@ mod shard;
 mod shards;
 mod slot;
 mod tally;
+mod waiting;
 mod wakers;
 
 pub(crate) use self::event::{Event, Listener};
@@ -27,4 +28,6 @@ pub(crate) use self::shards::{Entry, Registry};
 pub(crate) use self::slot::{Kind, Slot};
 pub use self::tally::Reason;
 pub(crate) use self::tally::{Outcome, Tally};
-pub(crate) use self::wakers::{Wakers, catch_panic};
+pub use self::waiting::Waiting;
+pub(crate) use self::waiting::{Describe, Named};
+pub(crate) use self::wakers::{Wakers, catch_panic, poll_budget};

@@ -2,10 +2,11 @@
 
 use std::array;
 use std::panic::Location;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use super::tally::{Outcome, Reason};
+use super::waiting::{Describe, Named};
 use crate::sync::{AtomicU8, Ordering};
 
 /// A page has one slot for each bit of a mask.
@@ -88,12 +89,15 @@ pub(super) struct Page<H> {
     open: u64,
     /// It grows as needed, because many scopes never have more than one stream.
     occupants: Vec<Occupant>,
+    /// Who can describe each slot's holder. It is kept apart, so that other slots pay nothing for it.
+    describers: Vec<Option<Weak<dyn Describe>>>,
 }
 
 impl<H> Page<H> {
     pub(super) fn new(home: H) -> Self {
         let header = Header { flags: array::from_fn(|_| AtomicU8::new(OPEN)), home };
-        Self { header: Arc::new(header), held: 0, open: 0, occupants: Vec::with_capacity(1) }
+        let (occupants, describers) = (Vec::with_capacity(1), Vec::new());
+        Self { header: Arc::new(header), held: 0, open: 0, occupants, describers }
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -129,6 +133,11 @@ impl<H> Page<H> {
         self.occupants[usize::from(slot)].waker.replace(waker)
     }
 
+    pub(super) fn set_describer(&mut self, slot: u8, describer: Weak<dyn Describe>) {
+        self.describers.resize(self.occupants.len(), None);
+        self.describers[usize::from(slot)] = Some(describer);
+    }
+
     /// Ends an open slot, and returns its waker.
     pub(super) fn end(&mut self, slot: u8, outcome: Outcome) -> Option<Waker> {
         self.open &= !(1 << slot);
@@ -139,10 +148,16 @@ impl<H> Page<H> {
     /// Frees a slot that has ended.
     pub(super) fn release(&mut self, slot: u8) {
         self.held &= !(1 << slot);
+        self.describers.get_mut(usize::from(slot)).map(Option::take);
     }
 
     pub(super) fn held(&self) -> impl Iterator<Item = Origin> {
         let occupants = self.occupants.iter().enumerate();
         occupants.filter(|(slot, _)| self.held & (1 << slot) != 0).map(|(_, it)| it.origin)
+    }
+
+    pub(super) fn named(&self) -> impl Iterator<Item = Named> {
+        let slots = self.occupants.iter().zip(&self.describers);
+        slots.filter_map(|(occupant, describer)| Some((occupant.origin.at, describer.clone()?)))
     }
 }

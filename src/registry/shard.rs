@@ -30,7 +30,7 @@ pub(super) struct Home {
 #[derive(Default)]
 #[repr(align(64))]
 pub(super) struct Shard {
-    pages: Slab<Page<Home>>,
+    pub(super) pages: Slab<Page<Home>>,
     /// The pages that are not full. Filling the lowest first lets the others empty and be freed.
     with_room: BTreeSet<usize>,
     /// The page at which closing last stopped, so that a paced close does not start over each time.
@@ -143,9 +143,5 @@ impl Shard {
             closed += 1;
         }
         closed
-    }
-
-    pub(super) fn held(&self) -> impl Iterator<Item = Origin> {
-        self.pages.iter().flat_map(|(_, page)| page.held())
     }
 }

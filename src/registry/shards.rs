@@ -4,12 +4,16 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::page::Origin;
+use super::page::{Origin, Page};
 use super::shard::{Home, Owner, Shard};
 use super::slot::{Kind, Slot};
 use super::tally::{Reason, Tally};
+use super::waiting::{MOST_NAMED, Named};
 use super::wakers::Wakers;
 use crate::sync::{self, Mutex};
+
+/// A report reads only this many of a scope's slots, which bounds the time that it takes.
+const MOST_READ: usize = 65_536;
 
 /// A stream or a permit that asks for a slot.
 #[derive(Clone, Copy)]
@@ -90,13 +94,31 @@ impl Registry {
         self.0.iter().for_each(|shard| shard.lock().counted_as = None);
     }
 
-    /// The origins of up to `limit` held slots.
-    pub(crate) fn held(&self, limit: usize) -> Vec<Origin> {
-        let mut origins = Vec::new();
+    /// The origins of the held slots.
+    pub(crate) fn held(&self) -> Vec<Origin> {
+        self.read(|page, origins| origins.extend(page.held()))
+    }
+
+    /// The oldest few of the held slots whose holders can be described.
+    pub(crate) fn named(&self) -> Vec<Named> {
+        let mut named = self.read(|page, named| named.extend(page.named()));
+        named.retain(|(_, holder)| holder.strong_count() > 0);
+        named.sort_by_key(|(admitted, _)| *admitted);
+        named.into_iter().take(MOST_NAMED).collect()
+    }
+
+    fn read<T>(&self, add: impl Fn(&Page<Home>, &mut Vec<T>)) -> Vec<T> {
+        let mut found = Vec::new();
         for shard in &self.0 {
-            origins.extend(shard.lock().held().take(limit - origins.len()));
+            for (_, page) in &shard.lock().pages {
+                if found.len() >= MOST_READ {
+                    break;
+                }
+                add(page, &mut found);
+            }
         }
-        origins
+        found.truncate(MOST_READ);
+        found
     }
 
     /// Frees the pages of a registry that holds no slot. They would keep their owner alive.

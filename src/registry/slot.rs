@@ -1,13 +1,16 @@
 //! One stream's or permit's handle to its place in a registry.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
+
+use tokio::time::Instant;
 
 use super::expiries::Place;
 use super::page::Header;
 use super::shard::Home;
 use super::tally::Outcome;
+use super::waiting::Describe;
 use super::wakers::WakerId;
 
 /// What holds a slot. Only streams have metrics and a maximum lifetime.
@@ -70,14 +73,25 @@ impl Slot {
         }
         let waker = cx.waker().clone();
         self.parked = WakerId::of(&waker);
-        self.park(waker)
+        self.park(waker, None)
     }
 
-    /// Replaces the waker that a close wakes. It is ready if the slot is closed already.
-    pub(crate) fn park(&self, waker: Waker) -> Poll<()> {
-        let left_over = self.page.home.shard.lock().park(self.place(), waker);
-        drop(left_over);
+    /// Replaces the waker that a close wakes, and says who can describe the holder. It is ready if the
+    /// slot is closed already.
+    pub(crate) fn park(&self, waker: Waker, describer: Option<Weak<dyn Describe>>) -> Poll<()> {
+        let mut shard = self.page.home.shard.lock();
+        if let Some(describer) = describer {
+            shard.pages[self.page.home.page].set_describer(self.number, describer);
+        }
+        let left_over = shard.park(self.place(), waker);
+        drop((shard, left_over));
         if self.is_closed() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Gives an open slot a maximum lifetime, and returns `must_notify`.
+    pub(crate) fn expire_at(&self, at: Instant) -> bool {
+        let mut shard = self.page.home.shard.lock();
+        self.outcome().is_none() && shard.expiries.insert(self.place(), at)
     }
 
     /// Ends the slot if it is still open. It stays held.

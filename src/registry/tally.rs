@@ -43,7 +43,7 @@ pub(crate) enum Outcome {
     Closed(Reason),
     Finished,
     Dropped,
-    /// The same work is counted elsewhere: by a slot that took this one's place, or as a refusal.
+    /// The same work is counted by another slot, or is not to be counted at all.
     Uncounted,
 }
 

@@ -2,11 +2,17 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 
 /// Runs foreign code whose panic must not stop ours. The panic hook has already reported it.
 pub(crate) fn catch_panic(foreign: impl FnOnce()) {
     let _ = panic::catch_unwind(AssertUnwindSafe(foreign));
+}
+
+/// Spends one unit of the task's cooperative budget, and is pending if there is none left. Whatever
+/// can be ready at once, again and again, calls this, so that a loop over it lets other tasks run.
+pub(crate) fn poll_budget(cx: &mut Context<'_>) -> Poll<()> {
+    tokio::task::coop::poll_proceed(cx).map(|budget| budget.made_progress())
 }
 
 /// Wakers that were taken under a lock, and are woken after it.

@@ -166,6 +166,13 @@ impl Plan {
         }
     }
 
+    /// The last moment for new arrivals. Whatever begins by then has half of the grace period left.
+    /// A very long period has a limit, or steady arrivals would keep its stop from ever ending.
+    #[cfg(feature = "hyper")]
+    pub(crate) fn halfway(self) -> Instant {
+        self.drain_at + ((self.close_at - self.drain_at) / 2).min(Duration::from_secs(10))
+    }
+
     /// Until when last bytes may leave, if the shutdown is complete `now`.
     pub(crate) fn flush_until(self, flush_timeout: Duration, now: Instant) -> Instant {
         after(now, flush_time(flush_timeout, self.strength == Strength::Force))

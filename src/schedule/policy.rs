@@ -14,6 +14,7 @@ pub(crate) struct Policy {
     /// The lengths that this scope sets itself.
     pub(crate) own: Timing,
     pub(crate) inherited: Timing,
+    pub(crate) is_endless: bool,
     pub(crate) max_lifetime: Option<Duration>,
     pub(crate) flush_timeout: Duration,
     pub(crate) hook_timeout: Duration,
@@ -26,6 +27,7 @@ impl Policy {
             name: "root".into(),
             own: Timing::default(),
             inherited: Timing::default(),
+            is_endless: false,
             max_lifetime: None,
             flush_timeout: Duration::from_secs(5),
             hook_timeout: Duration::from_secs(5),

@@ -5,6 +5,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use tokio::task::coop;
 use tokio::time::Instant;
 
 use super::error::{ControlError, ShutdownInProgress};
@@ -15,7 +16,7 @@ use super::snapshot::ReportCell;
 use super::status::{Notice, Status};
 use super::tree::Tree;
 use super::turn::Turn;
-use crate::registry::{Event, Listener, Outcome, Reason, Tally};
+use crate::registry::{Event, Listener, Outcome, Reason, Tally, Waiting};
 use crate::schedule::driver;
 use crate::schedule::plan::{Stage, Strength, Timing};
 use crate::schedule::policy::Policy;
@@ -247,6 +248,12 @@ impl Scope {
         self.update(|tree, id, turn| tree.change(id, |orders| orders.base_stage = stage, turn));
     }
 
+    #[cfg(any(feature = "hyper", feature = "tonic"))]
+    pub(crate) fn hold(&self) -> Hold {
+        self.update(|tree, id, turn| tree.change(id, |orders| orders.holds += 1, turn));
+        Hold(self.clone())
+    }
+
     /// Returns false if the tree has the other kind of trigger.
     #[cfg(feature = "signal")]
     pub(crate) fn claim(&self, trigger: Trigger) -> bool {
@@ -302,7 +309,7 @@ impl Scope {
 
     /// Waits until a shutdown or a drain refuses new streams.
     pub(crate) async fn draining(&self) -> Notice {
-        Notice::of(self.until(|status| status.stage >= Stage::Draining).await)
+        Notice::of(coop::cooperative(self.until(|status| status.stage >= Stage::Draining)).await)
     }
 
     /// Where the report of the scope's shutdown is, or will be.
@@ -322,6 +329,36 @@ impl Scope {
     /// `None` if nothing is held in or below the scope. Otherwise it fires when that is so.
     pub(crate) fn listen_for_release(&self) -> Option<Listener> {
         self.update(Tree::listen_for_release)
+    }
+}
+
+/// What a stop is waiting for, once its streams are closed.
+#[cfg_attr(not(all(feature = "http", feature = "lifecycle")), allow(dead_code))]
+impl Scope {
+    pub(crate) fn log_progress(&self) {
+        self.update(Tree::log_progress);
+    }
+
+    /// Keeps these for the last report of each scope, from this one up, that is shutting down.
+    pub(crate) fn note_out_of_time(&self, waiting: &[Waiting]) {
+        for scope in self.shared().lineage().filter(|scope| scope.status().is_shutting_down()) {
+            Waiting::add_to(&mut scope.out_of_time.lock(), waiting);
+        }
+    }
+
+    pub(crate) fn out_of_time(&self) -> Vec<Waiting> {
+        self.shared().out_of_time.lock().clone()
+    }
+}
+
+/// Keeps a shutdown draining, for work that may yet arrive, until it is dropped or the grace period
+/// ends. It is in no count, and [`Status::is_idle`] says when nothing else is open.
+#[cfg_attr(not(any(feature = "hyper", feature = "tonic")), allow(dead_code))]
+pub(crate) struct Hold(Scope);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.update(|tree, id, turn| tree.change(id, |orders| orders.holds -= 1, turn));
     }
 }
 

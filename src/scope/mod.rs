@@ -27,3 +27,5 @@ pub(crate) use self::snapshot::ReportCell;
 pub use self::status::Notice;
 pub(crate) use self::status::Status;
 pub(crate) use self::ticket::{Admission, Ticket};
+#[cfg(any(feature = "lifecycle", feature = "http"))]
+pub(crate) use self::tree::PROGRESS_LOG_EVERY;

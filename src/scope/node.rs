@@ -26,6 +26,8 @@ pub(super) struct Orders {
     /// The stage to be in while there is no stop, in place of running.
     pub(super) base_stage: Option<Stage>,
     pub(super) hand_over: Option<Arc<str>>,
+    /// How many [holds](super::handle::Hold) there are on this scope.
+    pub(super) holds: usize,
 }
 
 /// A scope's own orders merged with its parent's. This is all that its children depend on.
@@ -55,7 +57,7 @@ pub(super) struct Node {
     /// Its own slots, as they were last counted.
     pub(super) tally: Tally,
     pub(super) next_expiry: Option<Instant>,
-    /// What its parent has been told: it has begun to drain, and nothing is open in or below it.
+    /// What its parent has been told: it has begun to drain, and has nothing left to wait for.
     pub(super) is_finished: bool,
     /// What its parent has been told: something is held in or below it.
     pub(super) is_holding: bool,
@@ -161,6 +163,18 @@ impl Node {
         mem::replace(&mut self.in_force, in_force) != self.in_force || has_new_periods
     }
 
+    /// Whether nothing is open in or below the scope.
+    pub(super) fn is_empty(&self) -> bool {
+        self.tally.open == 0 && self.unfinished_children == 0
+    }
+
+    /// A hold keeps a shutdown from ending before its grace period has. It does not affect a drain,
+    /// and does not reopen a scope that has finished.
+    pub(super) fn is_on_hold(&self) -> bool {
+        let is_final = self.in_force.plan.is_some_and(|plan| plan.strength > Strength::Drain);
+        self.orders.holds > 0 && is_final && self.stage == Stage::Draining && !self.is_finished
+    }
+
     /// What the rest of the crate should see now.
     pub(super) fn status_now(&self, turn: &mut Turn) -> Status {
         let plan = self.in_force.plan;
@@ -172,7 +186,8 @@ impl Node {
             .map(|plan| plan.flush_until(self.shared.policy.flush_timeout, turn.now()))
             .map(|until| self.status.flush_until.map_or(until, |earlier| earlier.min(until)));
         let has_started = self.in_force.base_stage != Some(Stage::Starting);
-        Status { stage, plan, flush_until, has_started }
+        let is_idle = self.is_on_hold() && self.is_empty();
+        Status { stage, plan, flush_until, has_started, is_idle }
     }
 
     /// When the timer next has something to do for this scope.
@@ -218,6 +233,7 @@ impl Node {
             tally: self.tally,
             periods: self.periods.clone(),
             held: Line::held_in(&self.shared.registry),
+            named: self.shared.registry.named(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::registry::Tally;
+use crate::registry::{Tally, Waiting};
 use crate::schedule::plan::Stage;
 
 /// A manager's streams and permits, its scopes' included, at one moment.
@@ -31,6 +31,7 @@ pub struct ShutdownReport {
     /// In order of name. It is shared, because every waiter gets a clone of the report.
     pub(crate) scopes: Arc<Vec<(Arc<str>, Tally)>>,
     pub(crate) held: Arc<[Held]>,
+    pub(crate) waiting: Vec<Waiting>,
     pub(crate) connections_cut: usize,
 }
 
@@ -67,6 +68,12 @@ impl ShutdownReport {
         &self.held
     }
 
+    /// The three oldest requests that were not over, the oldest first. In the report of a server or a
+    /// lifecycle, they are among those that ran out of time.
+    pub fn waiting(&self) -> &[Waiting] {
+        &self.waiting
+    }
+
     /// How many connections a server cut at its flush timeout. Zero in a manager's own report.
     pub fn connections_cut(&self) -> usize {
         self.connections_cut
@@ -93,7 +100,7 @@ impl fmt::Display for ShutdownReport {
         if self.connections_cut > 0 {
             write!(f, ", connections cut: {}", self.connections_cut)?;
         }
-        Ok(())
+        Waiting::in_one_line(&self.waiting).map_or(Ok(()), |line| write!(f, "; not over: {line}"))
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::error::ShutdownInProgress;
 use super::meters::Meters;
 use super::status::Status;
-use crate::registry::{Event, Listener, Reason, Registry, Wakers};
+use crate::registry::{Event, Listener, Reason, Registry, Waiting, Wakers};
 use crate::schedule::plan::Stage;
 use crate::schedule::policy::{self, Policy};
 use crate::sync::{self, AtomicU8, Mutex, Ordering};
@@ -26,6 +26,8 @@ pub(super) struct Shared {
     stage: AtomicU8,
     status: Mutex<Status>,
     hand_over: Mutex<Option<Arc<str>>>,
+    /// The oldest few holders, in or below the scope, that ran out of time in its shutdown.
+    pub(super) out_of_time: Mutex<Vec<Waiting>>,
     /// It is made for its first listener. It is made and fired under the lock of `status`, so a
     /// listener either hears of a change or sees its result.
     changed: OnceLock<Arc<Event>>,
@@ -45,6 +47,7 @@ impl Shared {
             stage: AtomicU8::new(Stage::Running as u8),
             status: Mutex::new(Status::RUNNING),
             hand_over: Mutex::new(None),
+            out_of_time: Mutex::default(),
             changed: OnceLock::new(),
         }
     }
@@ -55,10 +58,14 @@ impl Shared {
         self.handles.load(Ordering::Relaxed) > 0
     }
 
+    /// This scope, and then each one above it.
+    pub(super) fn lineage(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |scope| scope.parent.as_deref())
+    }
+
     /// Whether this scope is `other`, or is below it.
     pub(super) fn is_within(&self, other: &Self) -> bool {
-        let mut lineage = iter::successors(Some(self), |scope| scope.parent.as_deref());
-        lineage.any(|scope| std::ptr::eq(scope, other))
+        self.lineage().any(|scope| std::ptr::eq(scope, other))
     }
 
     pub(super) fn stage(&self) -> Stage {

@@ -12,12 +12,10 @@ use std::{cmp, ptr};
 
 use super::periods::{Periods, Removed};
 use super::report::{Held, ShutdownReport};
-use crate::registry::{Event, Listener, Origin, Registry, Site, Tally, Wakers};
+use crate::registry::{Event, Listener, Named, Origin, Registry, Site, Tally, Waiting, Wakers};
 use crate::schedule::plan::Stage;
 
 const MOST_HELD_LISTED: usize = 16;
-/// This bounds the time that one scope's line takes.
-const MOST_HELD_READ: usize = 65_536;
 
 /// One scope's own part of a snapshot.
 pub(super) struct Line {
@@ -27,12 +25,13 @@ pub(super) struct Line {
     pub(super) periods: Periods,
     /// For each site that held slots came from: the oldest of them, and how many there are.
     pub(super) held: Vec<(Origin, u64)>,
+    pub(super) named: Vec<Named>,
 }
 
 impl Line {
     pub(super) fn held_in(registry: &Registry) -> Vec<(Origin, u64)> {
         let mut held: Vec<(Origin, u64)> = Vec::new();
-        for origin in registry.held(MOST_HELD_READ) {
+        for origin in registry.held() {
             // A program has few sites, so a search through them is quick.
             match held.iter_mut().find(|(known, _)| ptr::eq(known.site, origin.site)) {
                 Some((oldest, count)) => {
@@ -73,6 +72,7 @@ impl Snapshot {
             total: scopes.iter().fold(Tally::default(), |sum, (_, tally)| sum.plus(*tally)),
             scopes: Arc::new(scopes),
             held: self.oldest_held().into(),
+            waiting: Waiting::oldest_of(self.lines().flat_map(|it| it.named.clone()).collect()),
             connections_cut: 0,
         }
     }

@@ -16,12 +16,19 @@ pub(crate) struct Status {
     pub(crate) flush_until: Option<Instant>,
     /// It is false while a lifecycle starts, and stays so if the start fails.
     pub(crate) has_started: bool,
+    /// Nothing is open, and the shutdown is waiting only for [holds](super::handle::Hold).
+    pub(crate) is_idle: bool,
 }
 
 #[cfg_attr(not(all(feature = "http", feature = "lifecycle")), allow(dead_code))]
 impl Status {
-    pub(super) const RUNNING: Self =
-        Self { stage: Stage::Running, plan: None, flush_until: None, has_started: true };
+    pub(super) const RUNNING: Self = Self {
+        stage: Stage::Running,
+        plan: None,
+        flush_until: None,
+        has_started: true,
+        is_idle: false,
+    };
 
     /// Whether the stop is final, as a drain is not.
     pub(crate) fn is_shutting_down(self) -> bool {

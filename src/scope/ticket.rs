@@ -1,11 +1,14 @@
 //! One stream's or permit's place in its scope.
 
+use std::sync::Weak;
 use std::task::{Context, Poll, Waker};
+
+use tokio::time::Instant;
 
 use super::error::ShutdownInProgress;
 use super::handle::Scope;
 use super::meters;
-use crate::registry::{Entry, Kind, Origin, Outcome, Site, Slot, catch_panic};
+use crate::registry::{Describe, Entry, Kind, Origin, Outcome, Site, Slot, catch_panic};
 use crate::schedule::{driver, plan, policy};
 
 /// Who asks for a ticket. Everyone gets one while the scope is running or unready.
@@ -32,11 +35,7 @@ impl Ticket {
         kind: Kind,
         site: Site,
     ) -> Option<Self> {
-        let lifetime = scope.policy().max_lifetime.filter(|_| kind == Kind::Stream);
-        let expires_at = lifetime.map(|longest| {
-            let age = policy::between((longest - longest / 5, longest), fastrand::u32(..));
-            plan::after(driver::now(), age)
-        });
+        let expires_at = (kind == Kind::Stream).then(|| expiry(scope, true)).flatten();
         let entry = Entry { kind, origin: Origin::now(site), expires_at, is_open: true };
         let ticket = Self::insert(scope, entry, || scope.shared().stage().is_open())
             .or_else(|| Self::admit_late(scope, admission, entry))?;
@@ -85,8 +84,16 @@ impl Ticket {
         self.0.owner().downcast_ref().expect("the owner of a page is its scope")
     }
 
-    pub(crate) fn kind(&self) -> Kind {
-        self.0.kind
+    /// Makes a permit's ticket a stream's, with metrics and a maximum lifetime. What it returns runs
+    /// foreign code, so the caller calls that once it has released its locks.
+    pub(crate) fn become_stream(&mut self, has_jitter: bool) -> Option<impl FnOnce() + use<>> {
+        let scope = (self.0.kind == Kind::Permit).then(|| self.scope().clone())?;
+        (self.0.kind, self.0.if_released) = (Kind::Stream, Outcome::Dropped);
+        let must_notify = expiry(&scope, has_jitter).is_some_and(|at| self.0.expire_at(at));
+        Some(move || {
+            scope.shared().meters.record(1, None);
+            must_notify.then(|| scope.notify());
+        })
     }
 
     #[inline]
@@ -100,9 +107,10 @@ impl Ticket {
         self.0.poll_closed(cx)
     }
 
-    /// Replaces the waker that a close wakes. It is ready if the ticket is closed already.
-    pub(crate) fn park(&self, waker: Waker) -> Poll<()> {
-        self.0.park(waker)
+    /// Replaces the waker that a close wakes, and says who can describe the holder. It is ready if the
+    /// ticket is closed already.
+    pub(crate) fn park(&self, waker: Waker, describer: Option<Weak<dyn Describe>>) -> Poll<()> {
+        self.0.park(waker, describer)
     }
 
     /// `None` unless the ticket has been closed. It runs no foreign code.
@@ -127,6 +135,13 @@ impl Ticket {
         }
         ended.outcome
     }
+}
+
+/// When a stream that begins now reaches its maximum lifetime, if the scope has one.
+fn expiry(scope: &Scope, has_jitter: bool) -> Option<Instant> {
+    let longest = scope.policy().max_lifetime?;
+    let shortest = if has_jitter { longest - longest / 5 } else { longest };
+    Some(plan::after(driver::now(), policy::between((shortest, longest), fastrand::u32(..))))
 }
 
 impl Drop for Ticket {

@@ -52,7 +52,7 @@ use crate::schedule::pace::Pace;
 use crate::schedule::plan::{self, Plan, Stage, Strength, Timing};
 use crate::schedule::policy::Policy;
 
-const PROGRESS_LOG_EVERY: Duration = Duration::from_secs(1);
+pub(crate) const PROGRESS_LOG_EVERY: Duration = Duration::from_secs(1);
 /// A line of progress takes a walk, so a tree waits one more interval for each this many scopes.
 const SCOPES_PER_PROGRESS_LOG: usize = 10_000;
 
@@ -225,9 +225,9 @@ impl Tree {
     fn pass_up(&mut self, mut id: Id, turn: &mut Turn) {
         loop {
             let node = &mut self.nodes[id];
-            let is_empty = node.tally.open == 0 && node.unfinished_children == 0;
-            let is_finished = node.stage >= Stage::Draining && is_empty;
-            let is_holding = node.tally.held > 0 || node.holding_children > 0;
+            let is_on_hold = node.is_on_hold();
+            let is_finished = node.stage >= Stage::Draining && node.is_empty() && !is_on_hold;
+            let is_holding = node.tally.held > 0 || node.holding_children > 0 || is_on_hold;
             let was_finished = mem::replace(&mut node.is_finished, is_finished);
             let was_holding = mem::replace(&mut node.is_holding, is_holding);
             if let Some(released) = node.released.take_if(|_| !is_holding) {
@@ -251,7 +251,16 @@ impl Tree {
     pub(super) fn listen_for_release(&mut self, id: Id, turn: &mut Turn) -> Option<Listener> {
         self.count(id, turn);
         let node = &mut self.nodes[id];
-        node.is_holding.then(|| node.released.get_or_insert_default().listen())
+        if node.is_holding {
+            return Some(node.released.get_or_insert_default().listen());
+        }
+        // The caller may now close whatever the scope's streams used. With its parent's shutdown for
+        // its own, the scope is a finished leader, and admits nothing more (4).
+        if node.status.stage == Stage::Stopped && node.orders.stop.is_none() {
+            node.orders.stop = node.in_force.plan;
+            self.refresh(id, turn);
+        }
+        None
     }
 }
 
@@ -278,7 +287,9 @@ impl Tree {
         {
             self.refresh(id, turn);
             self.close_paced(id, turn);
-            self.log_progress(id, turn);
+            if self.nodes[id].orders.stop.is_some() && !self.nodes[id].is_finished {
+                self.log_progress(id, turn);
+            }
             self.reschedule(id, turn);
             turn.spend(1);
         }
@@ -339,18 +350,21 @@ impl Tree {
         }
     }
 
-    fn log_progress(&mut self, id: Id, turn: &mut Turn) {
+    /// Logs what a stop is waiting for, unless that was logged a moment ago.
+    pub(super) fn log_progress(&mut self, id: Id, turn: &mut Turn) {
         let intervals = self.nodes.len().div_ceil(SCOPES_PER_PROGRESS_LOG) as u32;
         let (node, now) = (&mut self.nodes[id], turn.now());
-        if let Some(plan) = node.in_force.plan.filter(|_| !node.is_finished)
-            && let Some(next) = node.next_progress_log.as_mut().filter(|next| **next <= now)
-        {
-            *next = now + PROGRESS_LOG_EVERY * intervals;
-            let (name, stage, elapsed) = (node.name().clone(), node.stage, now - plan.began);
-            let deadline = if stage == Stage::Closing { plan.end_at } else { plan.close_at };
-            let (open, left) = (self.open_below(id), plan::time_left(deadline, now));
-            turn.logs.push((name, Log::Progress { stage, open, elapsed, left }));
-        }
+        let is_due = node.next_progress_log.is_none_or(|next| next <= now);
+        let Some(plan) = node.in_force.plan.filter(|_| is_due) else { return };
+        node.next_progress_log = Some(now + PROGRESS_LOG_EVERY * intervals);
+
+        let (name, stage, elapsed) = (node.name().clone(), node.status.stage, now - plan.began);
+        let deadline = if stage == Stage::Closing { plan.end_at } else { plan.close_at };
+        let left = plan::time_left(node.status.cut_at().unwrap_or(deadline), now);
+        let holding = self.walk(id, |node| node.is_holding).into_iter();
+        let named = holding.flat_map(|id| self.nodes[id].shared.registry.named()).collect();
+        let open = self.open_below(id);
+        turn.logs.push((name, Log::Progress { stage, open, elapsed, left, named }));
     }
 }
 

@@ -1,11 +1,12 @@
 //! One hold of the tree's lock, and the foreign code that it leaves for after the lock.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::registry::{Wakers, catch_panic};
+use crate::registry::{Named, Waiting, Wakers, catch_panic};
 use crate::schedule::driver;
 use crate::schedule::plan::Stage;
 
@@ -35,6 +36,7 @@ pub(super) enum Log {
         open: u64,
         elapsed: Duration,
         left: Option<Duration>,
+        named: Vec<Named>,
     },
     Clipped,
 }
@@ -76,9 +78,12 @@ impl Log {
             Self::Followed(stage) => {
                 tracing::debug!(target: TARGET, scope, %stage, "entered a stage")
             }
-            Self::Progress { stage, open, elapsed, left } => {
+            Self::Progress { stage, open, elapsed, left, named } => {
                 let (elapsed, left) = (seconds(elapsed), left.map(seconds));
-                tracing::info!(target: TARGET, scope, %stage, open, elapsed, left, "waiting");
+                let stage: &dyn Display =
+                    if stage == Stage::Stopped { &"flushing" } else { &stage };
+                let oldest = Waiting::in_one_line(&Waiting::oldest_of(named));
+                tracing::info!(target: TARGET, scope, %stage, open, elapsed, left, oldest, "waiting");
             }
             Self::Clipped => {
                 tracing::warn!(target: TARGET, scope, "grace period clipped by the parent's deadline");

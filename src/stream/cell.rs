@@ -3,8 +3,12 @@
 //! A consumer that has stalled polls nothing, so it would never notice that it should let go. The
 //! user takes the value out for each poll, so no foreign code runs under the lock.
 
-use std::task::{Context, Poll, Waker};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Wake, Waker};
 
+use tokio::runtime::Handle;
+
+use crate::registry::{catch_panic, poll_budget};
 use crate::sync::Mutex;
 
 pub(crate) struct RevocableCell<T>(Mutex<State<T>>);
@@ -28,7 +32,7 @@ impl<T> RevocableCell<T> {
         poll: impl FnOnce(&mut T, &mut Context<'_>) -> Poll<R>,
     ) -> Poll<Option<R>> {
         let value = self.0.lock().value.take();
-        let Some(mut value) = value else { return Poll::Ready(None) };
+        let Some(mut value) = value else { return poll_budget(cx).map(|()| None) };
         let polled = poll(&mut value, cx);
 
         let user = polled.is_pending().then(|| cx.waker().clone());
@@ -54,7 +58,7 @@ impl<T> RevocableCell<T> {
         };
         let user = state.user.take();
         drop(state);
-        user.into_iter().for_each(|user| crate::registry::catch_panic(|| user.wake()));
+        user.into_iter().for_each(|user| catch_panic(|| user.wake()));
         Some(*value)
     }
 
@@ -63,5 +67,35 @@ impl<T> RevocableCell<T> {
     pub(crate) async fn take_when(&self, is_due: impl Fn(&T) -> bool) -> T {
         let take = |cx: &mut Context<'_>| self.take_if(&is_due, cx.waker());
         std::future::poll_fn(|cx| take(cx).map_or(Poll::Pending, Poll::Ready)).await
+    }
+}
+
+impl<T: Send + 'static> RevocableCell<T> {
+    /// A waker that drops the value, at once or else after the poll that is under way. `before` sees
+    /// the value under the lock, and so before its user can find it gone.
+    pub(crate) fn revoker(self: &Arc<Self>, before: fn(&T)) -> Waker {
+        let (cell, runtime) = (Arc::downgrade(self), Handle::try_current().ok());
+        Arc::new(Revoker { cell, before, runtime }).into()
+    }
+}
+
+struct Revoker<T> {
+    cell: Weak<RevocableCell<T>>,
+    before: fn(&T),
+    runtime: Option<Handle>,
+}
+
+impl<T: Send + 'static> Wake for Revoker<T> {
+    fn wake(self: Arc<Self>) {
+        let is_due = |value: &T| {
+            (self.before)(value);
+            true
+        };
+        let value = self.cell.upgrade().and_then(|it| it.take_if(is_due, &self.clone().into()));
+        // A value may be slow to drop, or need its runtime for that, so it gets a task. Without a
+        // runtime, or on one that has shut down, it is dropped here.
+        if let (Some(value), Some(runtime)) = (value, &self.runtime) {
+            runtime.spawn(async move { drop(value) });
+        }
     }
 }

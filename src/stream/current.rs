@@ -16,7 +16,7 @@ use crate::scope::{Admission, Scope, Ticket};
 struct Entered {
     work: Arc<Work>,
     /// Whether the code makes the work's output, as a handler does and a task beside it does not.
-    is_owners: bool,
+    is_called_by_owner: bool,
 }
 
 thread_local! {
@@ -28,7 +28,7 @@ thread_local! {
 /// Calls code of the work's owner, with `work` as the current work.
 #[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub(crate) fn enter<T>(work: &Arc<Work>, code: impl FnOnce() -> T) -> T {
-    within(Entered { work: work.clone(), is_owners: true }, code)
+    within(Entered { work: work.clone(), is_called_by_owner: true }, code)
 }
 
 fn within<T>(entered: Entered, code: impl FnOnce() -> T) -> T {
@@ -50,7 +50,7 @@ fn within<T>(entered: Entered, code: impl FnOnce() -> T) -> T {
 /// Polls `future` with `work` as the current work.
 pub(crate) async fn run<F: Future>(work: &Arc<Work>, future: F) -> F::Output {
     let mut future = pin!(future);
-    let entered = || Entered { work: work.clone(), is_owners: false };
+    let entered = || Entered { work: work.clone(), is_called_by_owner: false };
     poll_fn(|cx| within(entered(), || future.as_mut().poll(cx))).await
 }
 
@@ -62,18 +62,38 @@ pub(crate) fn owned_work() -> Option<Arc<Work>> {
 
 /// Whether the code that is running was called by this work's owner.
 pub(super) fn is_called_by_owner(work: &Arc<Work>) -> bool {
-    let is_its = |entered: &Entered| entered.is_owners && Arc::ptr_eq(&entered.work, work);
+    let is_its = |entered: &Entered| entered.is_called_by_owner && Arc::ptr_eq(&entered.work, work);
     CURRENT.try_with(|current| current.borrow().iter().any(is_its)).unwrap_or(false)
+}
+
+/// The innermost is first. It is a copy, because what the caller does may enter other work.
+fn all() -> Vec<Arc<Work>> {
+    let copy = |current: &[Entered]| current.iter().rev().map(|it| it.work.clone()).collect();
+    CURRENT.try_with(|current| copy(&current.borrow())).unwrap_or_default()
 }
 
 /// Admits a newcomer while the scope is open, and after that only what current work starts.
 pub(crate) fn admit(scope: &Scope, kind: Kind, site: Site) -> Option<Ticket> {
-    Ticket::admit(scope, Admission::New, kind, site).or_else(|| {
-        // It is a copy, because an admission may wake code that enters other work.
-        let current = CURRENT.try_with(|current| current.borrow().clone()).ok()?;
-        let admit = |Entered { work, .. }: &Entered| {
-            Ticket::admit(scope, Admission::StartedBy(&work.scope()), kind, site)
-        };
-        current.iter().rev().find_map(admit)
-    })
+    let admit = |admission: Admission<'_>| Ticket::admit(scope, admission, kind, site);
+    admit(Admission::New)
+        .or_else(|| all().iter().find_map(|work| admit(Admission::StartedBy(&work.scope()))))
+}
+
+/// Current work that is waiting for a scope's stop. That stop would wait for the work in turn, so the
+/// work does not count until this is dropped.
+pub(crate) struct AwaitingStop(Vec<Arc<Work>>);
+
+impl AwaitingStop {
+    pub(crate) fn new(scope: &Scope) -> Self {
+        let mut works = all();
+        works.retain(|work| work.scope().is_within(scope));
+        works.iter().for_each(|work| work.change(|holders| holders.awaited_stops += 1));
+        Self(works)
+    }
+}
+
+impl Drop for AwaitingStop {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|work| work.change(|holders| holders.awaited_stops -= 1));
+    }
 }

@@ -1,11 +1,12 @@
 //! A future that counts as the stream it will produce.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 
 use super::registration::{Registration, note_refusal};
+use crate::registry::poll_budget;
 use crate::scope::ShutdownInProgress;
 
 /// Yields the source with its registration. It is abandoned if the registration is closed first.
@@ -37,6 +38,9 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let mut opened = Poll::Pending;
+        if let Some(Err(_)) = this.admission {
+            ready!(poll_budget(cx));
+        }
         if let (Some(future), Some(Ok(registration))) =
             (this.future.as_mut().as_pin_mut(), &mut *this.admission)
             && !registration.is_closed()

@@ -60,7 +60,7 @@ pub(super) fn spawn<T>(
     if_open: Outcome,
     runtime: Option<&Handle>,
 ) {
-    let hook = passivation.into_future(match registration.end(if_open) {
+    let hook = passivation.into_future(match registration.ticket().end(if_open) {
         Outcome::Finished => Ended::Finished,
         Outcome::Closed(reason) => Ended::Closed(reason),
         Outcome::Dropped | Outcome::Uncounted => Ended::Dropped,

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 
 use futures_util::future::{self, Either};
 use futures_util::{Stream, StreamExt};
+use tokio::task::coop;
 
 use super::current;
 use super::ending::{Convert, Wrap};
@@ -56,15 +57,14 @@ impl Permit {
 
     /// One more permit for work that has been admitted already.
     pub(crate) fn for_work(work: &Arc<Work>) -> Self {
-        work.change(|state| state.permits += 1);
+        work.change(|holders| holders.permits += 1);
         Self(work.clone())
     }
 
-    /// A ticket in this permit's scope, unless the permit has been closed.
-    pub(crate) fn child(&self, kind: Kind, site: Site) -> Result<Ticket, ShutdownInProgress> {
-        let scope = self.0.scope();
-        let admit = || Ticket::admit(&scope, Admission::Continuing, kind, site);
-        (!self.is_closed()).then(admit).flatten().ok_or_else(|| scope.refuse())
+    /// A ticket in this permit's scope, unless the permit has been closed. It counts no refusal.
+    pub(crate) fn child(&self, kind: Kind, site: Site) -> Option<Ticket> {
+        let admit = || Ticket::admit(&self.0.scope(), Admission::Continuing, kind, site);
+        (!self.is_closed()).then(admit).flatten()
     }
 
     /// A permit that outlives its request, as a session's does, serves whichever request is current.
@@ -73,7 +73,8 @@ impl Permit {
     }
 
     fn register(&self, site: Site) -> Result<Registration, ShutdownInProgress> {
-        Ok(Registration::new(self.child(Kind::Stream, site)?, self.owned_work()))
+        let ticket = self.child(Kind::Stream, site).ok_or_else(|| self.0.scope().refuse())?;
+        Ok(Registration::new(ticket, self.owned_work()))
     }
 
     /// Runs a future under this permit, which is dropped when the future is done.
@@ -149,13 +150,15 @@ impl Permit {
     #[track_caller]
     pub fn admit(&self) -> Result<Self, ShutdownInProgress> {
         let site = Location::caller();
-        let ticket = self.child(Kind::Permit, site).map_err(note_refusal)?;
+        let ticket = self.child(Kind::Permit, site);
+        let ticket = ticket.ok_or_else(|| note_refusal(self.0.scope().refuse()))?;
         Ok(Self::of(ticket, site, self.owned_work()))
     }
 
     /// Whether the work should stop now.
     pub fn is_closed(&self) -> bool {
-        // A permit beside a marker may have no ticket to look at, but a clone of it has one.
+        // A permit that is left in a container beside its marker does not count, so it is not told of
+        // the close. A clone counts, so we ask one.
         self.clone().0.error().is_some()
     }
 
@@ -165,7 +168,7 @@ impl Permit {
     ///
     /// Cancel safe.
     pub async fn closed(&self) -> ShutdownInProgress {
-        self.clone().0.closed().await
+        coop::cooperative(self.clone().0.closed()).await
     }
 
     /// Waits until draining has begun, or this permit is closed, and says how long is left.
@@ -199,7 +202,7 @@ impl Clone for Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.change(|state| state.permits -= 1);
+        self.0.change(|holders| holders.permits -= 1);
     }
 }
 
@@ -214,7 +217,7 @@ pub(crate) struct Marker(Arc<Work>);
 #[cfg(feature = "http")]
 impl Marker {
     pub(crate) fn with_permit(work: &Arc<Work>) -> (Self, Permit) {
-        work.with(|state| (state.markers, state.permits) = (state.markers + 1, state.permits + 1));
+        work.change(|it| (it.markers, it.permits) = (it.markers + 1, it.permits + 1));
         (Self(work.clone()), Permit(work.clone()))
     }
 }
@@ -222,7 +225,7 @@ impl Marker {
 #[cfg(feature = "http")]
 impl Clone for Marker {
     fn clone(&self) -> Self {
-        self.0.change(|state| state.markers += 1);
+        self.0.change(|holders| holders.markers += 1);
         Self(self.0.clone())
     }
 }
@@ -230,6 +233,6 @@ impl Clone for Marker {
 #[cfg(feature = "http")]
 impl Drop for Marker {
     fn drop(&mut self) {
-        self.0.change(|state| state.markers -= 1);
+        self.0.change(|holders| holders.markers -= 1);
     }
 }

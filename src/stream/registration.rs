@@ -1,18 +1,23 @@
 //! A stream's ticket, and its link to the work that started it.
+//!
+//! The link keeps two promises to that work's owner, which `tests/loom/links.rs` checks:
+//!
+//! 1. A cut is noted in the work before the stream's consumer learns of it. So if the consumer then
+//!    ends the owner's output, the owner finds the cut when it sees that end.
+//! 2. The owner hears of the stream's close even if nobody polls the stream.
 
 use std::panic::RefUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 
-use futures_util::task::AtomicWaker;
-
 use super::current;
-use super::started::Cut;
-use super::work::{Owner, Work};
-use crate::registry::{Kind, Outcome, Reason, Site};
+use super::cuts::Cut;
+use super::work::Work;
+use crate::registry::{Kind, Listener, Outcome, Reason, Site};
 use crate::schedule::plan::Stage;
 use crate::scope::{Scope, ShutdownInProgress, Ticket};
+use crate::sync::AtomicWaker;
 
 pub(crate) enum Registration {
     Alone(Ticket),
@@ -37,7 +42,7 @@ impl Registration {
     pub(super) fn ticket(&self) -> &Ticket {
         match self {
             Self::Alone(ticket) => ticket,
-            Self::Linked(link) => &link.0.ticket,
+            Self::Linked(link) => &link.shared.ticket,
         }
     }
 
@@ -45,7 +50,7 @@ impl Registration {
     pub(super) fn is_closed(&self) -> bool {
         match self {
             Self::Alone(ticket) => ticket.is_closed(),
-            Self::Linked(link) => link.0.is_closed(),
+            Self::Linked(link) => link.is_closed(),
         }
     }
 
@@ -54,7 +59,7 @@ impl Registration {
     pub(super) fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match self {
             Self::Alone(ticket) => ticket.poll_closed(cx),
-            Self::Linked(link) => link.0.poll_closed(cx),
+            Self::Linked(link) => link.poll_closed(cx),
         }
     }
 
@@ -64,12 +69,12 @@ impl Registration {
     }
 
     /// The stream will end with an item of the caller's choice, or quietly, in place of the error.
-    pub(super) fn choose_ending(&self) {
-        if let Self::Linked(Link(linked)) = self
-            && !linked.has_own_ending.swap(true, Ordering::Relaxed)
-            && let Some(work) = linked.work.upgrade()
+    pub(super) fn choose_ending(&mut self) {
+        if let Self::Linked(Link { shared, work_closed: work_closed @ None }) = self
+            && let Some(work) = shared.work.upgrade()
         {
-            work.with(|state| state.started.own_endings += 1);
+            work.with_cuts(|cuts| cuts.own_endings += 1);
+            *work_closed = Some(Box::new(work.listen()));
         }
     }
 
@@ -77,22 +82,14 @@ impl Registration {
     pub(super) fn finish(&mut self) {
         match self {
             Self::Alone(ticket) => ticket.count_as(Outcome::Finished),
-            Self::Linked(link) => link.0.has_finished.store(true, Ordering::Relaxed),
+            Self::Linked(link) => link.shared.has_finished.store(true, Ordering::Relaxed),
         }
-    }
-
-    /// Ends the stream if it is still open, and returns how it has ended. It stays held.
-    pub(super) fn end(&self, if_open: Outcome) -> Outcome {
-        if let Self::Linked(link) = self {
-            link.0.stop_standing_in();
-        }
-        self.ticket().end(if_open)
     }
 
     pub(super) fn starter(&self) -> Starter {
         match self {
             Self::Alone(_) => Starter::default(),
-            Self::Linked(link) => Starter(link.0.work.clone()),
+            Self::Linked(link) => Starter(link.shared.work.clone()),
         }
     }
 }
@@ -110,9 +107,8 @@ impl Starter {
     /// it before the consumer learns of that, since the consumer may swallow the error.
     pub(super) fn note_cut(&self, error: &ShutdownInProgress, has_own_ending: bool) {
         for work in self.0.upgrade().into_iter().chain(current::owned_work()) {
-            let is_direct = current::is_called_by_owner(&work);
-            let cut = Cut { error: error.clone(), has_own_ending, is_direct };
-            work.with(|state| state.started.note_cut(cut));
+            let cut = if has_own_ending { Cut::OwnEnding } else { Cut::Error(error.clone()) };
+            work.with_cuts(|cuts| cuts.note(cut, current::is_called_by_owner(&work)));
         }
     }
 }
@@ -120,111 +116,100 @@ impl Starter {
 /// Tells the current work that this error is about to be returned to it.
 pub(super) fn note_refusal(error: ShutdownInProgress) -> ShutdownInProgress {
     if let Some(work) = current::owned_work() {
-        let is_direct = current::is_called_by_owner(&work);
-        work.with(|state| state.started.note_refusal(error.clone(), is_direct));
+        // The owner can deal with a refusal that it gets itself. One that a task gets may only make
+        // that task stop feeding the output, which is a cut.
+        work.with_cuts(|cuts| match current::is_called_by_owner(&work) {
+            true => cuts.refusal = Some(error.clone()),
+            false => cuts.note(Cut::Error(error.clone()), false),
+        });
     }
     error
 }
 
-/// The stream's own handle to its link. Its ticket has another, as its waker.
-pub(crate) struct Link(Arc<Linked>);
+pub(crate) struct Link {
+    shared: Arc<SharedLink>,
+    /// Only a stream with an ending of its own has this.
+    work_closed: Option<Box<Listener>>,
+}
 
-// Relaxed is enough for the flags, because no other data is published with them.
-struct Linked {
+/// The part of a link that its ticket holds too, as its waker.
+struct SharedLink {
     ticket: Ticket,
     work: Weak<Work>,
     consumer: AtomicWaker,
-    is_stand_in: AtomicBool,
-    has_own_ending: AtomicBool,
+    // Relaxed is enough for these two, because they are read only by whoever drops the last handle.
     has_finished: AtomicBool,
+    was_closed: AtomicBool,
 }
 
 // `AtomicWaker` lacks this marker, but a panic leaves it and the flags usable.
-impl RefUnwindSafe for Linked {}
+impl RefUnwindSafe for SharedLink {}
 
 impl Link {
     fn new(ticket: Ticket, work: &Arc<Work>) -> Self {
-        // A stream in any other scope would not be closed when the work's scope is.
-        let is_stand_in = work.with(|state| ticket.scope().is_within(state.scope()));
-        work.change(|state| state.started.stand_ins += usize::from(is_stand_in));
-        let linked = Arc::new(Linked {
-            ticket,
-            work: Arc::downgrade(work),
-            consumer: AtomicWaker::new(),
-            is_stand_in: is_stand_in.into(),
-            has_own_ending: false.into(),
-            has_finished: false.into(),
-        });
-        if linked.ticket.park(linked.clone().into()).is_ready() {
-            linked.wake_by_ref();
+        let (work, (consumer, has_finished, was_closed)) = (Arc::downgrade(work), <_>::default());
+        let shared = Arc::new(SharedLink { ticket, work, consumer, has_finished, was_closed });
+        if shared.ticket.park(shared.clone().into(), None).is_ready() {
+            shared.wake_by_ref();
         }
-        Self(linked)
+        Self { shared, work_closed: None }
+    }
+
+    /// A stream with an ending of its own closes with its work, so that the ending can still be given.
+    /// But one that a task of its own polls may have nothing to do with the work's output. That one
+    /// closes early only if it is merely waiting for its turn in a spread.
+    fn is_closed(&self) -> bool {
+        let SharedLink { ticket, work, .. } = &*self.shared;
+        if let Some(work) = self.work_closed.as_ref().and_then(|_| work.upgrade())
+            && let Some(error) = work.error()
+            && (current::owned_work().is_some_and(|current| Arc::ptr_eq(&current, &work))
+                || ticket.scope().stage() == Stage::Closing)
+        {
+            ticket.end(Outcome::Closed(error.reason()));
+        }
+        ticket.is_closed()
+    }
+
+    fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.shared.consumer.register(cx.waker());
+        self.work_closed.iter_mut().for_each(|closed| _ = closed.poll_fired(cx));
+        if self.is_closed() { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
-        let linked = &self.0;
-        linked.stop_standing_in();
         // Otherwise the link and its ticket would keep each other alive.
-        let _ = linked.ticket.park(Waker::noop().clone());
-        if let Some(work) = linked.work.upgrade() {
-            let had_own_ending = linked.has_own_ending.load(Ordering::Relaxed);
-            work.with(|state| state.started.own_endings -= usize::from(had_own_ending));
+        let _ = self.shared.ticket.park(Waker::noop().clone(), None);
+        if let Some(work) = self.work_closed.as_ref().and_then(|_| self.shared.work.upgrade()) {
+            work.with_cuts(|cuts| cuts.own_endings -= 1);
         }
     }
 }
 
-impl Linked {
-    /// A stream with an ending of its own also closes when the work that started it is closed and
-    /// polls it, so that the ending can be given. One that is polled elsewhere is left alone.
-    fn is_closed(&self) -> bool {
-        if self.has_own_ending.load(Ordering::Relaxed)
-            && let Some(work) = current::owned_work()
-            && Arc::as_ptr(&work) == self.work.as_ptr()
-            && let Some(error) = work.error()
-        {
-            self.ticket.end(Outcome::Closed(error.reason()));
-        }
-        self.ticket.is_closed()
-    }
-
-    fn poll_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.consumer.register(cx.waker());
-        if self.ticket.is_closed() { Poll::Ready(()) } else { Poll::Pending }
-    }
-
-    /// Has the work counted for itself again. The stream's ticket is still held at that moment, so
-    /// the two are never both uncounted.
-    fn stop_standing_in(&self) {
-        let was_stand_in = self.is_stand_in.swap(false, Ordering::Relaxed);
-        let Some(work) = self.work.upgrade().filter(|_| was_stand_in) else { return };
-        // The work had no ticket to be closed by, so it takes this close for its own, unless only a
-        // scope below its own has stopped.
-        if let Some(error) = self.ticket.error()
-            && work.is_stood_in_for()
-            && let scope = work.scope()
-            && (scope == *self.ticket.scope() || scope.stage() >= Stage::Closing)
-        {
-            work.close(error);
-        }
-        work.change(|state| state.started.stand_ins -= 1);
-    }
-}
-
-impl Drop for Linked {
+impl Drop for SharedLink {
     fn drop(&mut self) {
         if *self.has_finished.get_mut() {
             self.ticket.count_as(Outcome::Finished);
+        }
+        if let Some(work) = self.work.upgrade().filter(|_| *self.was_closed.get_mut()) {
+            work.with_cuts(|cuts| cuts.closed_and_held -= 1);
         }
     }
 }
 
 /// The ticket wakes its link when it is closed.
-impl Wake for Linked {
+impl Wake for SharedLink {
     fn wake(self: Arc<Self>) {
-        self.stop_standing_in();
-        self.work.upgrade().and_then(|work| work.owner()).into_iter().for_each(Owner::on_close);
-        self.consumer.take().into_iter().for_each(Waker::wake);
+        if let (Some(work), Some(error)) = (self.work.upgrade(), self.ticket.error())
+            && !self.was_closed.swap(true, Ordering::Relaxed)
+        {
+            work.with_cuts(|cuts| cuts.closed_and_held += 1);
+            work.owner().into_iter().for_each(|owner| owner.on_close(error.reason()));
+        }
+        // The consumer may drop the stream as soon as it wakes, and must then have the last handle.
+        let consumer = self.consumer.take();
+        drop(self);
+        consumer.into_iter().for_each(Waker::wake);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock, Weak};
-use std::task::{Context, Poll, Wake, Waker, ready};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
 
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, FusedStream, Stream};
@@ -27,16 +27,12 @@ use crate::scope::ShutdownInProgress;
 /// It buffers nothing, so taking its next item is as cancel safe as taking the source's.
 #[must_use = "a tracked stream delays shutdown until it ends or is dropped"]
 pub struct Revocable<T, E = Wrap> {
-    shared: Arc<Shared<T>>,
+    live: Arc<RevocableCell<Live<T>>>,
+    /// It is set before `live` is taken from the consumer.
+    error: Arc<OnceLock<ShutdownInProgress>>,
     starter: Starter,
     ending: E,
     terminated: bool,
-}
-
-struct Shared<T> {
-    live: RevocableCell<Live<T>>,
-    /// It is set before `live` is taken from the consumer.
-    error: OnceLock<ShutdownInProgress>,
 }
 
 /// It is empty once the stream has ended.
@@ -47,6 +43,7 @@ struct Parts<T> {
     passivation: Option<Box<dyn Passivation<T>>>,
     registration: Registration,
     runtime: Option<Handle>,
+    error: Arc<OnceLock<ShutdownInProgress>>,
 }
 
 impl<T> Live<T> {
@@ -69,7 +66,7 @@ impl<T> Live<T> {
     }
 
     fn end(&mut self, if_open: Outcome) {
-        let Some(Parts { source, passivation, registration, runtime }) = self.0.take() else {
+        let Some(Parts { source, passivation, registration, runtime, .. }) = self.0.take() else {
             return;
         };
         catch_panic(|| drop(source));
@@ -78,25 +75,17 @@ impl<T> Live<T> {
         }
     }
 
-    fn error(&self) -> Option<ShutdownInProgress> {
-        self.0.as_ref()?.registration.ticket().error()
+    /// Leaves the error where the consumer will find it.
+    fn keep_error(&self) {
+        if let Some(Parts { registration, error, .. }) = &self.0 {
+            error.get_or_init(|| registration.error());
+        }
     }
 }
 
 impl<T> Drop for Live<T> {
     fn drop(&mut self) {
         self.end(Outcome::Dropped);
-    }
-}
-
-impl<T> Shared<T> {
-    /// Takes the source of a closed stream away, unless it is being polled at this moment.
-    fn revoke(&self, retry: &Waker) -> Option<Live<T>> {
-        let keep_error = |live: &Live<T>| {
-            live.error().map(|error| self.error.set(error));
-            true
-        };
-        self.live.take_if(keep_error, retry)
     }
 }
 
@@ -110,26 +99,30 @@ impl<T: 'static, E> Revocable<T, E> {
         let registration = match admission {
             Ok(registration) => registration,
             Err(error) => {
-                let shared =
-                    Arc::new(Shared { live: RevocableCell::new(None), error: error.into() });
-                return Self { shared, starter: Starter::current(), ending, terminated: false };
+                let (live, error) = (Arc::new(RevocableCell::new(None)), Arc::new(error.into()));
+                return Self {
+                    live,
+                    error,
+                    starter: Starter::current(),
+                    ending,
+                    terminated: false,
+                };
             }
         };
         let (starter, runtime) = (registration.starter(), Handle::try_current().ok());
-        let parts = Parts { source, passivation, registration, runtime: runtime.clone() };
-        let live = RevocableCell::new(Some(Live(Some(parts))));
-        let shared = Arc::new(Shared { live, error: OnceLock::new() });
+        let error = Arc::<OnceLock<_>>::default();
+        let parts = Parts { source, passivation, registration, runtime, error: error.clone() };
+        let live = Arc::new(RevocableCell::new(Some(Live(Some(parts)))));
 
-        let revoker = Waker::from(Arc::new(Revoker { shared: Arc::downgrade(&shared), runtime }));
-        let is_closed = shared.live.poll_with(&mut Context::from_waker(&revoker), |live, cx| {
-            Poll::Ready(
-                live.0.as_mut().is_some_and(|it| it.registration.poll_closed(cx).is_ready()),
-            )
+        // The ticket wakes the revoker when it is closed, in place of the consumer.
+        let revoker = live.revoker(Live::keep_error);
+        let closed = live.poll_with(&mut Context::from_waker(&revoker), |live, cx| {
+            Poll::Ready(live.0.as_mut().map(|parts| parts.registration.poll_closed(cx)))
         });
-        if is_closed == Poll::Ready(Some(true)) {
+        if closed.map(Option::flatten) == Poll::Ready(Some(Poll::Ready(()))) {
             revoker.wake();
         }
-        Self { shared, starter, ending, terminated: false }
+        Self { live, error, starter, ending, terminated: false }
     }
 
     pub(crate) fn new(
@@ -148,12 +141,10 @@ impl<T, E: Ending<T> + Unpin> Stream for Revocable<T, E> {
         if self.terminated {
             return Poll::Ready(None);
         }
-        let polled = self.shared.live.poll_with(cx, Live::poll_next);
-        let error = match (polled, self.shared.error.get()) {
-            (Poll::Ready(Some(Some(item))), _) => return Poll::Ready(Some(E::pass(item))),
-            (Poll::Ready(Some(None)), _) => None,
-            (Poll::Pending, None) => return Poll::Pending,
-            (Poll::Pending | Poll::Ready(None), error) => error.cloned(),
+        let error = match ready!(self.live.poll_with(cx, Live::poll_next)) {
+            Some(Some(item)) => return Poll::Ready(Some(E::pass(item))),
+            Some(None) => None,
+            None => self.error.get().cloned(),
         };
         self.terminated = true;
         Poll::Ready(error.and_then(|error| {
@@ -172,26 +163,5 @@ impl<T, E: Ending<T> + Unpin> FusedStream for Revocable<T, E> {
 impl<T, E> fmt::Debug for Revocable<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Revocable").field("terminated", &self.terminated).finish_non_exhaustive()
-    }
-}
-
-/// What the ticket wakes when it is closed, in place of the consumer.
-struct Revoker<T> {
-    shared: Weak<Shared<T>>,
-    runtime: Option<Handle>,
-}
-
-impl<T: 'static> Wake for Revoker<T> {
-    fn wake(self: Arc<Self>) {
-        let retry = Waker::from(self.clone());
-        let Some(live) = self.shared.upgrade().and_then(|shared| shared.revoke(&retry)) else {
-            return;
-        };
-        // A source may be slow to drop, or need its runtime for that, so it gets a task. A runtime
-        // that has shut down drops the task here, and the source with it.
-        match &self.runtime {
-            Some(runtime) => drop(runtime.spawn(async move { drop(live) })),
-            None => drop(live),
-        }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_util::stream::{FusedStream, Stream};
 use pin_project::pin_project;
 
 use super::ending::{Ending, LastItem, Quiet, Wrap};
 use super::registration::{Registration, Starter};
+use crate::registry::poll_budget;
 use crate::scope::ShutdownInProgress;
 
 /// A stream that its [manager](crate::ShutdownManager::track) can close.
@@ -68,7 +69,7 @@ impl<S, E> Tracked<S, E> {
     /// assert_eq!(words.collect::<Vec<_>>().await, ["goodbye"]);
     /// # });
     /// ```
-    pub fn end_with<F>(self, last_item: F) -> Tracked<S, LastItem<F>>
+    pub fn end_with<F>(mut self, last_item: F) -> Tracked<S, LastItem<F>>
     where
         S: Stream,
         F: FnOnce(ShutdownInProgress) -> S::Item,
@@ -89,14 +90,14 @@ impl<S, E> Tracked<S, E> {
     /// assert_eq!(words.next().await, None);
     /// # });
     /// ```
-    pub fn end_quietly(self) -> Tracked<S, Quiet> {
+    pub fn end_quietly(mut self) -> Tracked<S, Quiet> {
         self.state.choose_ending();
         Tracked { state: self.state, ending: Quiet }
     }
 }
 
 impl<S> State<S> {
-    fn choose_ending(&self) {
+    fn choose_ending(&mut self) {
         match self {
             Self::Open { registration, .. } => registration.choose_ending(),
             Self::Refused(error, starter) => starter.note_cut(error, true),
@@ -104,17 +105,24 @@ impl<S> State<S> {
         }
     }
 
-    /// Drops the source, and returns the error if the stream has not ended already.
+    /// Drops the source, and gives the error if the stream has not ended already.
     #[cold]
-    fn close(mut self: Pin<&mut Self>, has_own_ending: bool) -> Option<ShutdownInProgress> {
+    fn poll_close(
+        mut self: Pin<&mut Self>,
+        has_own_ending: bool,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<ShutdownInProgress>> {
         let (error, starter) = match &*self {
             Self::Open { registration, .. } => (registration.error(), registration.starter()),
-            Self::Refused(error, starter) => (error.clone(), starter.clone()),
-            Self::Done => return None,
+            Self::Refused(error, starter) => {
+                ready!(poll_budget(cx));
+                (error.clone(), starter.clone())
+            }
+            Self::Done => return Poll::Ready(None),
         };
         starter.note_cut(&error, has_own_ending);
         self.set(Self::Done);
-        Some(error)
+        Poll::Ready(Some(error))
     }
 }
 
@@ -138,9 +146,8 @@ impl<S: Stream, E: Ending<S::Item>> Stream for Tracked<S, E> {
                 Poll::Pending => {}
             }
         }
-        Poll::Ready(
-            this.state.close(E::REPLACES_THE_ERROR).and_then(|error| this.ending.last(error)),
-        )
+        let error = ready!(this.state.poll_close(E::REPLACES_THE_ERROR, cx));
+        Poll::Ready(error.and_then(|error| this.ending.last(error)))
     }
 
     /// A close can replace the rest of the items with an ending, or add one after the last.

@@ -1,10 +1,8 @@
 //! Work that is not a stream: what every clone of a permit, and the owner of a request, shares.
 //!
-//! It has one ticket at most. It keeps the ticket while either of these is true, and takes a new one
-//! if that becomes so again:
-//!
-//! - Someone has a permit on purpose. See [`Marker`](super::permit::Marker) for those who do not.
-//! - Its owner holds it, and has not left it to a stream that it started to be counted in its place.
+//! It has one ticket, which it keeps for as long as its owner holds it or someone has a permit for
+//! it. It takes another only if it is wanted again after that: when a permit is cloned out of a
+//! container that has outlived the owner, or when the work has finished waiting for its own stop.
 
 #![cfg_attr(not(feature = "http"), allow(dead_code))]
 
@@ -15,8 +13,8 @@ use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::Duration;
 
-use super::started::Started;
-use crate::registry::{Event, Kind, Outcome, Site};
+use super::cuts::Cuts;
+use crate::registry::{Describe, Event, Kind, Listener, Outcome, Reason, Site};
 use crate::schedule::driver;
 use crate::schedule::timer::Timer;
 use crate::scope::{Admission, Scope, ShutdownInProgress, Ticket};
@@ -27,9 +25,9 @@ use crate::sync::Mutex;
 const MARKERS_SETTLE: Duration = Duration::from_millis(10);
 
 /// Whoever makes some output of the work, such as the response to a request.
-pub(crate) trait Owner: Any + Send + Sync {
+pub(crate) trait Owner: Any + Describe {
     /// The work has been closed, or one of the streams that it started has.
-    fn on_close(self: Arc<Self>);
+    fn on_close(self: Arc<Self>, reason: Reason);
 }
 
 pub(crate) struct Work {
@@ -40,35 +38,36 @@ pub(crate) struct Work {
     state: Mutex<State>,
 }
 
-pub(crate) struct State {
+struct State {
     scope: Scope,
-    kind: Kind,
     ticket: Option<Ticket>,
-    /// How the ticket is counted if it is released while open. By default its kind decides.
-    outcome: Option<Outcome>,
     /// Once it is set, the work is closed for good.
     error: Option<ShutdownInProgress>,
-    /// It is made for the first who waits for the close.
+    /// It fires at the close, and is made for the first who listens for that.
     closing: Option<Arc<Event>>,
-
-    pub(super) permits: usize,
-    pub(super) markers: usize,
+    holders: Holders,
     settling: Option<Timer>,
-    pub(crate) is_held_by_owner: bool,
-    /// `None` until the owner has said.
-    may_have_stand_ins: Option<bool>,
-    pub(crate) started: Started,
+    cuts: Cuts,
+}
+
+/// Who wants the work to count.
+#[derive(Default)]
+pub(crate) struct Holders {
+    pub(crate) has_owner: bool,
+    pub(crate) permits: usize,
+    /// Each cancels out one permit. See [`Marker`](super::permit::Marker).
+    pub(crate) markers: usize,
+    /// How many times over the work is waiting for a stop that would wait for it in turn.
+    pub(crate) awaited_stops: usize,
+}
+
+impl Holders {
+    fn need_ticket(&self) -> bool {
+        (self.has_owner || self.permits > self.markers) && self.awaited_stops == 0
+    }
 }
 
 impl State {
-    fn needs_ticket(&self) -> bool {
-        self.permits > self.markers || (self.is_held_by_owner && !self.has_stand_in())
-    }
-
-    fn has_stand_in(&self) -> bool {
-        self.may_have_stand_ins == Some(true) && self.started.stand_ins > 0
-    }
-
     fn error(&mut self) -> Option<&ShutdownInProgress> {
         if self.error.is_none() {
             self.error = self.ticket.as_ref().and_then(Ticket::error);
@@ -76,56 +75,55 @@ impl State {
         self.error.as_ref()
     }
 
-    pub(super) fn scope(&self) -> &Scope {
-        &self.scope
+    /// The caller drops what this returns, once it has released the lock.
+    fn give_up_ticket(&mut self) -> Option<(Ticket, Option<Timer>)> {
+        self.error();
+        Some((self.ticket.take_if(|_| !self.holders.need_ticket())?, self.settling.take()))
     }
 }
 
 impl Work {
     /// Work that has no ticket, and so keeps nothing waiting.
     pub(crate) fn uncounted(scope: &Scope, site: Site) -> Self {
-        let state = State {
-            scope: scope.clone(),
-            kind: Kind::Permit,
-            ticket: None,
-            outcome: None,
-            error: None,
-            closing: None,
-            permits: 0,
-            markers: 0,
-            settling: None,
-            is_held_by_owner: false,
-            may_have_stand_ins: None,
-            started: Started::default(),
-        };
+        let (ticket, error, closing, holders, settling, cuts) = Default::default();
+        let state = State { scope: scope.clone(), ticket, error, closing, holders, settling, cuts };
         Self { site, owner: None, parent: Weak::new(), state: Mutex::new(state) }
     }
 
     /// Work with one permit, which the caller makes.
     pub(super) fn for_permit(ticket: Ticket, site: Site, parent: Weak<Self>) -> Arc<Self> {
         let work = Self { parent, ..Self::uncounted(ticket.scope(), site) };
-        work.begin(ticket, |state| state.permits = 1)
+        work.begin(ticket, Holders { permits: 1, ..Holders::default() })
     }
 
-    /// Work that its owner holds.
+    /// Work that its owner holds. A close that comes before the owner exists does not reach it, so the
+    /// owner must then look at [`Self::error`] itself.
     pub(crate) fn owned(ticket: Ticket, site: Site, owner: Weak<dyn Owner>) -> Arc<Self> {
         let work = Self { owner: Some(owner), ..Self::uncounted(ticket.scope(), site) };
-        work.begin(ticket, |state| state.is_held_by_owner = true)
+        work.begin(ticket, Holders { has_owner: true, ..Holders::default() })
     }
 
-    fn begin(self, ticket: Ticket, hold: fn(&mut State)) -> Arc<Self> {
+    fn begin(self, ticket: Ticket, holders: Holders) -> Arc<Self> {
         let work = Arc::new(self);
-        // Nobody is waiting yet, and whoever does later looks at the ticket first.
-        let _ = ticket.park(work.clone().into());
+        work.attach(&ticket);
         let mut state = work.state.lock();
-        (state.kind, state.ticket) = (ticket.kind(), Some(ticket));
-        hold(&mut state);
+        (state.ticket, state.holders) = (Some(ticket), holders);
         drop(state);
         work
     }
 
+    /// Has the ticket wake this work when it is closed, and name it in reports.
+    fn attach(self: &Arc<Self>, ticket: &Ticket) {
+        let _ = ticket.park(self.clone().into(), self.owner.clone().map(|owner| owner as _));
+    }
+
     pub(crate) fn scope(&self) -> Scope {
         self.state.lock().scope.clone()
+    }
+
+    /// Whether its scope says that nothing in it ends by itself.
+    pub(crate) fn is_endless(&self) -> bool {
+        self.state.lock().scope.policy().is_endless
     }
 
     pub(crate) fn owner(&self) -> Option<Arc<dyn Owner>> {
@@ -135,18 +133,37 @@ impl Work {
     /// The owned work that a stream belongs to if it is started under this work.
     pub(super) fn owned_work(self: &Arc<Self>) -> Option<Arc<Self>> {
         let work = if self.owner.is_some() { self.clone() } else { self.parent.upgrade()? };
-        let is_held = work.state.lock().is_held_by_owner;
-        is_held.then_some(work)
+        let has_owner = work.state.lock().holders.has_owner;
+        has_owner.then_some(work)
     }
 
+    /// Reads or changes what is known of the streams that the work has started.
+    pub(crate) fn with_cuts<T>(&self, access: impl FnOnce(&mut Cuts) -> T) -> T {
+        access(&mut self.state.lock().cuts)
+    }
+}
+
+/// Closing.
+impl Work {
     /// `None` until the work has been closed.
     pub(crate) fn error(&self) -> Option<ShutdownInProgress> {
         self.state.lock().error().cloned()
     }
 
+    /// Whether it was never admitted, and runs all the same.
+    pub(crate) fn was_refused(&self) -> bool {
+        let error = self.state.lock().ticket.as_ref().and_then(Ticket::error);
+        error.is_some_and(|error| error.reason() == Reason::Refused)
+    }
+
+    /// Fires at the close. Call it before reading [`Self::error`].
+    pub(super) fn listen(&self) -> Listener {
+        self.state.lock().closing.get_or_insert_default().listen()
+    }
+
     pub(crate) async fn closed(&self) -> ShutdownInProgress {
         loop {
-            let closing = self.state.lock().closing.get_or_insert_default().listen();
+            let closing = self.listen();
             match self.error() {
                 Some(error) => return error,
                 None => closing.await,
@@ -154,138 +171,107 @@ impl Work {
         }
     }
 
-    /// Closes the work for a reason that has been counted elsewhere.
-    pub(crate) fn close(self: &Arc<Self>, error: ShutdownInProgress) {
+    /// Closes the work before its scope has. It keeps a drain waiting until it is released.
+    pub(crate) fn close(self: &Arc<Self>, error: &ShutdownInProgress) {
+        self.count_as(Outcome::Closed(error.reason()));
         let mut state = self.state.lock();
         if state.error().is_none() {
-            (state.error, state.outcome) = (Some(error), Some(Outcome::Uncounted));
+            state.error = Some(error.clone());
             drop(state);
             self.wake_by_ref();
         }
     }
+}
 
-    /// Sets how the work is counted if it is released while open. The first call wins.
+/// Counting.
+impl Work {
+    /// Sets how the work is counted when it is released, unless it has been closed.
     pub(crate) fn count_as(&self, outcome: Outcome) {
-        self.state.lock().outcome.get_or_insert(outcome);
-    }
-
-    /// From now on, a stream that the work has started is counted in its place.
-    pub(crate) fn accept_stand_ins(self: &Arc<Self>) {
-        self.change(|state| _ = state.may_have_stand_ins.get_or_insert(true));
-    }
-
-    /// Whether a stream is counted in its place, so that it has no ticket of its own.
-    pub(super) fn is_stood_in_for(&self) -> bool {
-        let state = self.state.lock();
-        state.has_stand_in() && !state.needs_ticket()
+        if let State { ticket: Some(ticket), error: None, .. } = &mut *self.state.lock() {
+            ticket.count_as(outcome);
+        }
     }
 
     /// From now on the work has a maximum lifetime and metrics.
-    pub(crate) fn become_stream(self: &Arc<Self>) {
+    pub(crate) fn become_stream(&self) {
         let mut state = self.state.lock();
-        let was_permit = mem::replace(&mut state.kind, Kind::Stream) == Kind::Permit;
-        if was_permit && state.ticket.is_some() && state.error().is_none() {
-            let scope = state.scope.clone();
-            drop(state);
-            self.set_ticket(self.new_ticket(&scope, Kind::Stream));
-        }
-    }
-
-    /// Moves the work to the scope of this ticket, which takes the place of the one that it has.
-    pub(crate) fn move_to(self: &Arc<Self>, ticket: Ticket) {
-        let mut state = self.state.lock();
-        state.kind = ticket.kind();
-        // The streams that could stand in for it so far may be outside the new scope.
-        if state.started.stand_ins > 0 && state.scope != *ticket.scope() {
-            state.may_have_stand_ins = Some(false);
-        }
-        let left = mem::replace(&mut state.scope, ticket.scope().clone());
+        // A stream with an ending of its own should reach its lifetime first, so that it can give it.
+        let has_jitter = state.cuts.own_endings == 0;
+        let is_open = state.error().is_none();
+        let ticket = state.ticket.as_mut().filter(|_| is_open);
+        let publish = ticket.and_then(|ticket| ticket.become_stream(has_jitter));
         drop(state);
-        drop(left);
-        self.set_ticket(ticket);
+        publish.into_iter().for_each(|publish| publish());
     }
 
-    /// Reads or changes the state in a way that does not affect who holds the work.
-    pub(crate) fn with<T>(&self, look: impl FnOnce(&mut State) -> T) -> T {
-        look(&mut self.state.lock())
-    }
-
-    /// Changes who holds the work, and then takes a ticket or gives it back if that calls for it.
-    pub(crate) fn change(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
+    /// Moves the work to the scope of this ticket. The work has that one before it gives back the one
+    /// that it had, so it is never uncounted.
+    pub(crate) fn move_to(self: &Arc<Self>, ticket: Ticket) {
+        self.attach(&ticket);
         let mut state = self.state.lock();
-        change(&mut state);
-        match (state.needs_ticket(), state.ticket.is_some()) {
-            (true, false) => {
-                let (scope, kind, is_closed) =
-                    (state.scope.clone(), state.kind, state.error.is_some());
-                drop(state);
-                self.set_ticket(match is_closed {
-                    true => Ticket::refused(&scope, self.site),
-                    false => self.new_ticket(&scope, kind),
-                });
+        // A close of the old ticket holds for the new one too.
+        state.error();
+        let old_scope = mem::replace(&mut state.scope, ticket.scope().clone());
+        let mut old_ticket = state.ticket.replace(ticket);
+        drop(state);
+        old_ticket.iter_mut().for_each(|ticket| ticket.count_as(Outcome::Uncounted));
+        drop((old_ticket, old_scope));
+        self.wake_by_ref();
+        // Another thread may have let go of the work meanwhile.
+        self.change(|_| {});
+    }
+
+    /// Changes who holds the work, and then gives its ticket back or takes one if that calls for it.
+    pub(crate) fn change(self: &Arc<Self>, change: impl FnOnce(&mut Holders)) {
+        let mut state = self.state.lock();
+        change(&mut state.holders);
+        match (state.holders.need_ticket(), state.ticket.is_some()) {
+            (false, true) if state.holders.markers == 0 => {
+                let ticket = state.give_up_ticket();
+                drop((state, ticket));
             }
             (false, true) => {
-                let has_markers = state.markers > 0;
                 drop(state);
-                if has_markers { self.release_once_settled() } else { self.release_if_unneeded() }
+                self.give_up_ticket_once_settled();
+            }
+            (true, false) => {
+                drop(state);
+                self.count_again();
             }
             _ => {}
         }
     }
 
-    fn new_ticket(&self, scope: &Scope, kind: Kind) -> Ticket {
-        Ticket::admit(scope, Admission::Continuing, kind, self.site)
-            .unwrap_or_else(|| Ticket::refused(scope, self.site))
-    }
-
-    /// The new ticket is taken before the old one is given back, so the work is never uncounted.
-    fn set_ticket(self: &Arc<Self>, new: Ticket) {
-        let _ = new.park(self.clone().into());
-        let mut state = self.state.lock();
-        state.error();
-        let mut old = state.ticket.replace(new);
-        let is_closed = state.error().is_some();
-        drop(state);
-        old.iter_mut().for_each(|old| old.count_as(Outcome::Uncounted));
-        drop(old);
-        if is_closed {
-            self.wake_by_ref();
-        }
-        // Another thread may have let go of the work meanwhile.
-        self.change(|_| {});
-    }
-
-    fn release_once_settled(self: &Arc<Self>) {
+    fn give_up_ticket_once_settled(self: &Arc<Self>) {
         let work = self.clone();
-        let timer = Timer::new(driver::now() + MARKERS_SETTLE, move || work.release_if_unneeded());
+        let timer = Timer::new(driver::now() + MARKERS_SETTLE, move || {
+            let ticket = work.state.lock().give_up_ticket();
+            drop(ticket);
+        });
         let earlier = self.state.lock().settling.replace(timer);
         drop(earlier);
     }
 
-    fn release_if_unneeded(&self) {
-        let mut state = self.state.lock();
-        if state.needs_ticket() || state.ticket.is_none() {
-            return;
-        }
-        state.error();
-        // Work is counted once: by the stream that stands in for it, or else by this ticket.
-        let outcome = state.outcome.replace(Outcome::Uncounted);
-        let outcome = if state.has_stand_in() { Some(Outcome::Uncounted) } else { outcome };
-        let (mut ticket, timer) = (state.ticket.take(), state.settling.take());
-        drop(state);
-        if let (Some(ticket), Some(outcome)) = (&mut ticket, outcome) {
-            ticket.count_as(outcome);
-        }
-        drop((ticket, timer));
+    fn count_again(self: &Arc<Self>) {
+        let (scope, site) = (self.scope(), self.site);
+        let admit = || Ticket::admit(&scope, Admission::Continuing, Kind::Permit, site);
+        let admitted = self.error().is_none().then(admit).flatten();
+        let mut ticket = admitted.unwrap_or_else(|| Ticket::refused(&scope, site));
+        // Its first ticket has counted it as finished.
+        ticket.count_as(Outcome::Uncounted);
+        self.move_to(ticket);
     }
 }
 
-/// Its ticket wakes the work when it is closed.
+/// Passes the close on, if there has been one. The ticket calls this when it is closed.
 impl Wake for Work {
     fn wake(self: Arc<Self>) {
-        let closing = self.state.lock().closing.clone();
+        let mut state = self.state.lock();
+        let Some(reason) = state.error().map(ShutdownInProgress::reason) else { return };
+        let closing = state.closing.clone();
+        drop(state);
         closing.into_iter().for_each(Wake::wake);
-        self.owner().into_iter().for_each(Owner::on_close);
+        self.owner().into_iter().for_each(|owner| owner.on_close(reason));
     }
 }
 

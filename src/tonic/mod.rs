@@ -8,5 +8,5 @@ mod serve;
 mod status;
 
 pub use self::health::report_health;
-pub use self::serve::{Listener, serve};
+pub use self::serve::{Listener, Serve, serve};
 pub use self::status::to_status;

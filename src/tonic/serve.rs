@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::MapOk;
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt, TryFutureExt};
+use futures_util::{StreamExt, TryFutureExt};
 use http::{Request, Response};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpListener;
@@ -23,12 +23,21 @@ use tower_service::Service;
 use crate::http::server::listener::{self, IntoIncoming};
 use crate::http::server::request_body::RequestBody;
 use crate::http::server::{ClosePort, generations};
-use crate::http::{Connection, ResponseFuture, Serve, ShutdownBody, ShutdownLayer};
+use crate::http::{Connection, ResponseFuture, ShutdownBody, ShutdownLayer};
 use crate::registry::catch_panic;
 use crate::scope::BoxError;
 
 /// How long a connection is quiet before its peer is probed, and the time between probes.
 const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// The server that [`serve`] returns.
+pub type Serve = crate::http::Serve<private::Tonic>;
+
+mod private {
+    /// tonic runs the connections.
+    #[derive(Debug)]
+    pub struct Tonic;
+}
 
 /// Serves `routes` until the manager has shut down and the last statuses have left, whatever the
 /// clients do, and returns the report.
@@ -81,20 +90,25 @@ where
     let run = move |incoming: BoxStream<'static, _>| {
         // With a signal, tonic shuts down gracefully when its stream of connections ends.
         let incoming = incoming.map(Ok::<_, Infallible>);
-        server.clone().serve_with_incoming_shutdown(routes.clone(), incoming, pending()).map(
-            |result| {
-                catch_panic(|| {
-                    _ = result.inspect_err(|error| tracing::error!(%error, "tonic's server failed"))
-                });
-            },
-        )
+        let serving =
+            server.clone().serve_with_incoming_shutdown(routes.clone(), incoming, pending());
+        serving.unwrap_or_else(|error| {
+            catch_panic(|| tracing::error!(%error, "tonic's server failed"))
+        })
     };
     let incoming = listener::retrying(listener.into_incoming()).map(|io| (io, ()));
     // gRPC clients fail over from a closed port, and not from one that refuses their calls.
-    Serve::new(&layer, incoming, ClosePort::WhenDrainingBegins, |_, connections, go_away| {
-        let mut serve = generations::serve(go_away, run);
-        move |(io, ())| serve(connections.wrap(io))
-    })
+    let close_port = ClosePort::WhenDrainingBegins.for_layer(&layer);
+    Serve::new(
+        layer.manager().clone(),
+        incoming,
+        close_port,
+        private::Tonic,
+        |_, connections, port| {
+            let mut serve = generations::serve(port.go_away.clone(), run);
+            move |(io, ())| serve(connections.wrap(io))
+        },
+    )
 }
 
 /// tonic applies a `Server`'s keepalive only to sockets that it binds, and does not let us read the

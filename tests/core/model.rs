@@ -234,6 +234,8 @@ async fn random_sequences_agree_with_the_model() {
         let (mut rng, mut model) = (Rng::with_seed(seed), Model::default());
         model.add_scope(None, Some(rng.u64(..5)));
         for _ in 0..80 {
+            // The checks poll by hand, so they must not find the task's budget spent.
+            tokio::task::yield_now().await;
             model.act(&mut rng).await;
             model.close_what_is_due();
             (0..model.scopes.len()).for_each(|scope| model.check(scope));

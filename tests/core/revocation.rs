@@ -67,10 +67,10 @@ async fn it_finishes_is_dropped_and_is_refused_like_any_tracked_stream() {
 }
 
 #[test]
-fn a_close_during_a_poll_is_finished_by_the_consumer() {
+fn a_close_during_a_poll_takes_effect_when_that_poll_ends() {
     for (polled, expected) in [
         (Poll::Ready(Some(7)), [Item(7), CLOSED]),
-        (Poll::Pending, [CLOSED, End]),
+        (Poll::Pending, [Waits, CLOSED]),
         (Poll::Ready(None), [End, End]),
     ] {
         let manager = ShutdownManager::close_immediately();
@@ -79,7 +79,9 @@ fn a_close_during_a_poll_is_finished_by_the_consumer() {
             closer.shutdown();
             polled
         }));
-        assert_eq!((stream.step(), manager.active()), (expected[0], 0));
+        let task = Task::new();
+        assert_eq!((stream.step_with(&task.waker), manager.active()), (expected[0], 0));
+        assert_eq!(task.wakes(), usize::from(polled.is_pending()));
         assert_eq!(stream.step(), expected[1]);
     }
 }

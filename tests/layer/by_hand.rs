@@ -1,4 +1,4 @@
-//! A stream that its handler has tracked counts once, and keeps the ending that the handler chose.
+//! A stream that its handler has tracked counts beside its request, and keeps the ending that the handler chose.
 
 use std::convert::Infallible;
 use std::future::ready;
@@ -55,9 +55,9 @@ async fn forty_clients_get_the_handlers_ending_under_every_policy() {
     ] {
         let streams = builder.flush_timeout(10 * GRACE).build();
         let mut readers = Vec::from_iter((0..40).map(|_| opened(&streams, || with_mine(&streams))));
-        assert_eq!(streams.active(), 40);
+        assert_eq!(streams.active(), 80);
         if is_stopped {
-            assert_eq!(streams.shutdown().await.counts().closed(), 40);
+            assert_eq!(streams.shutdown().await.counts().closed(), 80);
         } else {
             sleep(2 * GRACE).await;
         }
@@ -101,7 +101,7 @@ async fn an_always_ready_stream_and_a_quiet_ending_are_found_too() {
     let flood = || streams.track(stream::repeat("data: x\n\n")).end_quietly();
     let mut reader = respond(&streams, request("POST", "/", &[]), flood);
     assert!(reader.read_one());
-    assert_eq!(streams.shutdown().await.counts().closed(), 1);
+    assert_eq!(streams.shutdown().await.counts().closed(), 2);
     assert!(reader.read().ended && reader.error.is_none());
     assert_eq!(reader.text(), "data: x\n\n");
 }
@@ -111,7 +111,7 @@ async fn dropping_the_error_does_not_make_a_cut_look_complete() {
     let streams = immediate();
     let events = || streams.track(stream::pending()).filter_map(|item| ready(item.ok())).boxed();
     let mut reader = opened(&streams, events);
-    assert_eq!(streams.shutdown().await.counts().closed(), 1);
+    assert_eq!(streams.shutdown().await.counts().closed(), 2);
     assert_eq!(reader.read().names(), ["shutdown"]);
 }
 
@@ -124,7 +124,7 @@ async fn a_body_that_goes_on_gets_the_layers_ending_a_second_later() {
     sleep(Duration::from_millis(1001)).await;
     assert!(reader.was_woken());
     assert_eq!(reader.read().names(), ["", "shutdown"]);
-    assert_eq!(counts(&streams), [0, 0, 1, 0, 0]);
+    assert_eq!(counts(&streams), [0, 0, 2, 0, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -157,5 +157,5 @@ async fn a_drain_waits_for_what_follows_a_tracked_stream() {
     }
     assert_eq!((reader.ended, reader.text()), (true, "data: a\n\ndata: done\n\n"));
     assert_eq!(shutdown.await.elapsed(), GRACE / 2);
-    assert_eq!(counts(&streams), [1, 0, 0, 0, 0]);
+    assert_eq!(counts(&streams), [2, 0, 0, 0, 0]);
 }

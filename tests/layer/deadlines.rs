@@ -52,6 +52,8 @@ async fn unwritten_bytes_stay_counted_for_a_reply_and_only_until_the_flush_timeo
     for (messages, held) in [(1, 1), (2, 0)] {
         let streams = immediate();
         let (writer, mut reader) = open_for(&streams, over_http2(call("/a.B/C")), GRPC);
+        // It waits, so that with two messages it is no finished answer.
+        reader.read();
         writer.send(message(b"row").repeat(messages));
         writer.send_ok_status();
         let _unwritten = reader.body.frame().await;

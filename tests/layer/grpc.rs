@@ -51,9 +51,10 @@ fn a_unary_reply_is_never_replaced() {
 }
 
 #[test]
-fn a_source_that_is_always_ready_is_a_stream_from_its_second_message() {
+fn a_call_that_has_waited_is_a_stream_from_its_second_message() {
     let streams = immediate();
     let (writer, mut reader) = open(&streams, GRPC);
+    reader.read();
     streams.shutdown();
     (0..10).for_each(|_| writer.send(message(b"")));
     assert_eq!(reader.read().trailer("grpc-status"), Some("14"));

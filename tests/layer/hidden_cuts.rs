@@ -70,6 +70,7 @@ async fn a_call_that_waited_after_its_one_message_was_cut() {
 async fn an_export_delivers_its_rows_and_breaks_in_place_of_its_trailers() {
     let (writer, mut reader) = after_a_cut(plain_get(), "text/csv");
     writer.send("1,2\n");
+    reader.read();
     writer.send_ok_status();
     assert!(reader.settle().await.error.is_some() && reader.trailers.is_none());
     assert_eq!(reader.text(), "1,2\n");
@@ -80,6 +81,7 @@ async fn an_end_during_a_large_close_is_a_cut_before_the_close_has_reached_the_r
     let streams = manager(GRACE);
     let mut others = Vec::from_iter((0..5000).map(|_| streams.track(stream::pending::<()>())));
     let (writer, mut reader) = open(&streams, SSE);
+    reader.read();
     streams.shutdown();
     others[0].next().await;
     assert!(streams.report().counts().open() > 0);
@@ -92,6 +94,7 @@ async fn an_end_that_comes_before_the_responses_turn_in_a_spread_is_complete() {
     let streams = ShutdownManager::builder().spread(GRACE).build();
     let _others = Vec::from_iter((0..5000).map(|_| streams.track(stream::pending::<()>())));
     let (writer, mut reader) = open(&streams, SSE);
+    reader.read();
     streams.shutdown();
     drop(writer);
     assert!(reader.read().ended && reader.data.is_empty());

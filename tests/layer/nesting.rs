@@ -57,8 +57,7 @@ async fn the_error_of_a_stream_tracked_by_hand_becomes_the_clean_ending() {
     assert_eq!(sse.names(), ["", "shutdown"]);
     assert_eq!(sse.events()[1].json()["scope"], "by-hand");
     assert_eq!(grpc.read().trailer("shutdown-scope"), Some("by-hand"));
-    // The stream's own ticket has counted it.
-    assert_eq!(counts(&streams), [0; 5]);
+    assert_eq!(counts(&streams), [0, 0, 2, 0, 0]);
 }
 
 #[tokio::test(start_paused = true)]

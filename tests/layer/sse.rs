@@ -45,6 +45,7 @@ fn a_chunk_is_not_split_while_there_is_nothing_to_put_in() {
 fn a_source_between_events_is_not_polled_after_the_close() {
     let streams = immediate();
     let (writer, mut reader) = open(&streams, SSE);
+    reader.read();
     writer.send("data: unread\n\n");
     streams.shutdown();
     assert_eq!(reader.read().names(), ["shutdown"]);

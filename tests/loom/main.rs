@@ -15,6 +15,8 @@ mod stream;
 mod schedule;
 mod sync;
 
+#[cfg(feature = "http")]
+mod links;
 mod models;
 mod scopes;
 mod support;

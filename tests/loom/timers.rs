@@ -127,7 +127,7 @@ fn closing_one_ticket_as_it_parks_wakes_it_and_ends_the_grace_period() {
         let ticket = std::sync::Arc::new(late(&manager));
         let (shutdown, same) = (manager.shutdown(), ticket.clone());
         let closer = spawn(1, move || same.end(Outcome::Closed(Reason::Forced)));
-        block_on(std::future::poll_fn(|cx| ticket.park(cx.waker().clone())));
+        block_on(std::future::poll_fn(|cx| ticket.park(cx.waker().clone(), None)));
         closer.join().unwrap();
         assert_eq!(ticket.error().unwrap().reason(), Reason::Forced);
         assert_eq!(now(shutdown).unwrap().counts().closed(), 1);

@@ -123,7 +123,8 @@ async fn a_subscription_closes_at_once_while_a_streaming_query_finishes() {
     crate::client::assert_complete_until_shutdown(subscription.events().await);
     assert_eq!(query.events().await.len(), 10);
     let report = server.report().await;
-    assert_eq!((report.counts().finished(), report.counts().closed()), (1, 1));
+    // Each request counts, and so does the stream that the bus tracks for it.
+    assert_eq!((report.counts().finished(), report.counts().closed()), (2, 2));
     assert!(report.elapsed() < ms(1100), "{report}");
 }
 

@@ -6,6 +6,7 @@ use axum::Router;
 use axum::routing::get;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures::future::Either;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use http::Version;
@@ -108,6 +109,7 @@ async fn a_client_whose_calls_are_served_while_draining_is_sent_away_once() {
 #[tokio::test(start_paused = true)]
 async fn while_running_connections_share_one_run_of_tonics_server() {
     let server = tonic(clock(), &manager(LONG));
+    tokio::task::yield_now().await;
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();
     let _clients = [(); 10].map(|()| server.connect(1024));
@@ -120,6 +122,7 @@ async fn connections_that_come_and_go_during_a_drain_share_one_run_too() {
     let streams = manager(LONG);
     let server = tonic(clock(), &streams);
     streams.drain();
+    tokio::task::yield_now().await;
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();
     for _ in 0..10 {
@@ -194,8 +197,17 @@ async fn a_closed_calls_request_stream_yields_the_error_too() {
         let routes =
             Routes::new(TickerServer::new(Spawning(report, is_by_hand.then(|| scope.clone()))));
         let server = Server::start(|listener| match is_under_axum {
-            true => stream_shutdown::axum::serve(listener, routes.into_axum_router(), &streams),
-            false => stream_shutdown::tonic::serve(listener, Tonic::builder(), routes, &streams),
+            true => Either::Left(stream_shutdown::axum::serve(
+                listener,
+                routes.into_axum_router(),
+                &streams,
+            )),
+            false => Either::Right(stream_shutdown::tonic::serve(
+                listener,
+                Tonic::builder(),
+                routes,
+                &streams,
+            )),
         });
         let client = Ticker::connect(server.await.address).await;
         let pause = if keeps_sending { ms(1) } else { LONG };

@@ -143,21 +143,23 @@ async fn play(seed: u64) {
 
     let report = server.report().await;
     let deadline = at_draining.await.unwrap() - began + ms(GRACE);
-    let (mut cut, mut cut_in_handler) = (0, 0);
+    let (mut cut, mut most) = (0, 0);
     for (path, sent, takes, count, reading) in requests {
         let (rows, looks_complete) = reading.await.unwrap();
         assert!(rows == count || !looks_complete, "seed {seed}: {path} ended after {rows} rows");
         let fits = sent < signal && sent + takes + ms(5) < deadline;
         assert!(looks_complete || !fits, "seed {seed}: {path}, sent at {sent:?}, was cut");
         cut += u64::from(!looks_complete);
-        // A response counts once. A stream that its handler reads is not the response, and counts too.
-        let is_read_in_handler = path.contains("collected") || path.contains("spawned");
-        cut_in_handler += u64::from(!looks_complete && is_read_in_handler);
+        // A stream that a handler tracks counts beside its request. A request that is closed counts as
+        // closed even if its handler then finishes the answer.
+        let is_tracked = !path.contains("plain") && !path.contains("layered");
+        let is_late = !looks_complete || sent + takes + ms(5) >= deadline;
+        most += u64::from(is_late) * (1 + u64::from(is_tracked));
     }
     let counts = report.counts();
     assert_eq!((counts.open(), counts.held(), report.connections_cut()), (0, 0, 0), "seed {seed}");
     let counted = counts.closed() + counts.refused();
-    assert!((cut..=cut + cut_in_handler).contains(&counted), "seed {seed}: {cut} cut; {report}");
+    assert!((cut..=most).contains(&counted), "seed {seed}: {cut} cut; {report}");
     assert_eq!(at_work.load(Ordering::SeqCst), 0, "seed {seed}");
 }
 

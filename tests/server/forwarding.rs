@@ -284,5 +284,5 @@ async fn a_permit_that_moves_to_a_task_with_its_request_holds_the_drain() {
     let server = Memory::http(Router::new().fallback(handler), &streams);
     server.ask("POST /").await;
     let took = time(streams.shutdown()).await;
-    assert!((ms(3000)..ms(3050)).contains(&took), "{took:?}");
+    assert!((ms(3000) + SWEEP..ms(3050) + SWEEP).contains(&took), "{took:?}");
 }

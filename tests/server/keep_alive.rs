@@ -71,7 +71,7 @@ async fn no_client_that_looks_for_a_close_loses_a_request() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn idle_and_silent_connections_are_served_until_the_end() {
+async fn idle_and_silent_connections_are_served_until_the_port_closes() {
     let streams = policy(3000, 5000);
     let (server, _open) = (Memory::http(app(), &streams), streams.admit().unwrap());
     let (mut idle, mut silent, unused) =
@@ -82,7 +82,7 @@ async fn idle_and_silent_connections_are_served_until_the_end() {
     for client in [&mut idle, &mut silent] {
         assert!(ask(client, "GET /").await.starts_with("HTTP/1.1 200"));
     }
-    assert_about(time(read_rest(unused)).await, 2700);
+    assert_about(time(read_rest(unused)).await - SWEEP, 1200);
 }
 
 #[tokio::test(start_paused = true)]
@@ -162,7 +162,28 @@ async fn a_first_request_that_never_comes_is_given_thirty_seconds() {
     }
     let mut http2 = server.connect(1024);
     http2.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
-    assert_about(time(read_rest(http2)).await, 30_000);
+    // It has a second to act on its GOAWAY.
+    assert_about(time(read_rest(http2)).await, 31_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_http2_connection_that_sends_no_request_gets_goaway_first() {
+    let server = Memory::http(app(), &policy(0, 5000));
+    let mut raw = server.connect(1024);
+    raw.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
+    let client = Client::over(server.connect(1024), Version::HTTP_2).await;
+    // A real client acts on it at once.
+    assert_about(time(client.connection).await, 30_000);
+
+    let mut frames = Vec::new();
+    raw.read_to_end(&mut frames).await.unwrap();
+    let (mut rest, mut types) = (&frames[..], Vec::new());
+    while let [_, high, low, kind, ..] = *rest {
+        types.push(kind);
+        rest = &rest[9 + usize::from(u16::from_be_bytes([high, low]))..];
+    }
+    const GOAWAY: u8 = 7;
+    assert!(types.contains(&GOAWAY), "{types:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -200,8 +221,8 @@ async fn a_connection_that_carries_streamed_answers_is_closed_so_that_its_client
         let part = async { Ok::<_, Infallible>((sleep(ms(500)).await, "part").1) };
         Body::from_stream(stream::once(part))
     };
-    // When the answer is asked for, and when the connection closes, from the start of draining.
-    for (asked_at, closed_at) in [(-2000, 0), (-600, 150), (-100, 400), (1000, 1500)] {
+    // When the answer is asked for, and when the connection closes, from the start of a drain of 10 s.
+    for (asked_at, closed_at) in [(-2000, 5000), (1000, 5000), (4300, 4800), (6000, 6500)] {
         let streams = policy(10_000, 5000);
         let (server, _open) =
             (Memory::http(Router::new().fallback(answer), &streams), streams.admit().unwrap());
@@ -211,20 +232,23 @@ async fn a_connection_that_carries_streamed_answers_is_closed_so_that_its_client
             assert!(!ask(&mut client, "POST /").await.contains("connection"));
             assert!(read_rest(client).await.ends_with("part\r\n0\r\n\r\n"));
         };
-        streams.shutdown_on(sleep(ms(2000))).unwrap();
-        assert_about(time(asking).await, 2000 + closed_at);
+        let drain = async { (sleep(ms(2000)).await, streams.drain()) };
+        assert_about(tokio::join!(time(asking), drain).0, 2000 + closed_at);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_flush_timeout_of_a_finished_stream_does_not_cut_the_next_request() {
-    let streams = ShutdownManager::builder().max_lifetime(ms(1000)).flush_timeout(ms(1000)).build();
+    let streams = policy(0, 1000);
+    let feeds = streams.scope("feeds").build();
     let events = async |unread: Body| {
         tokio::spawn(async { (sleep(ms(100_000)).await, drop(unread)) });
         axum::response::Sse::new(crate::server::three_events())
     };
-    let server = Memory::http(app().route("/events", get(events)), &streams);
+    let events = get(events).layer(stream_shutdown::http::ShutdownLayer::new(&feeds));
+    let server = Memory::http(app().route("/events", events), &streams);
     let mut client = server.ask("GET /events").await;
+    feeds.shutdown();
     read_until(&mut client, "\r\n0\r\n\r\n").await;
     client.write_all(&head("GET /slow")).await.unwrap();
     sleep(ms(60_000)).await;

@@ -81,7 +81,8 @@ async fn a_reader_that_pauses_gets_everything_within_the_grace_period() {
             sleep(ms(2000)).await;
             let text = read_rest(http1).await;
             assert!(text.ends_with("\r\n0\r\n\r\n") && text.matches('x').count() == length);
-            assert_about(streams.closed().await.elapsed(), 4000);
+            // The port and the idle connections close after that.
+            assert!((ms(4000)..ms(4400)).contains(&streams.closed().await.elapsed()));
         }
     }
 }
@@ -94,7 +95,7 @@ async fn an_http2_response_is_in_flight_while_its_last_chunk_waits_for_the_windo
     streams.shutdown();
     sleep(ms(2000)).await;
     assert_eq!(read_body(body).await, ("x".repeat(2000), true));
-    assert_about(streams.closed().await.elapsed(), 2000);
+    assert_about(streams.closed().await.elapsed() - SWEEP, 2000);
 }
 
 #[tokio::test(start_paused = true)]
@@ -134,9 +135,20 @@ async fn a_stalled_reader_or_half_an_event_is_cut_at_the_flush_timeout_of_a_drai
         for path in ["/flood", "/half", "/large-event"] {
             for has_lifetime in [false, true] {
                 let lifetime = if has_lifetime { ms(1) } else { crate::client::LONG };
-                let streams = ShutdownManager::builder().max_lifetime(lifetime).build();
-                let server = Memory::http(app(), &streams);
+                let root = ShutdownManager::close_immediately();
+                let streams = root.scope("brief").max_lifetime(lifetime).build();
+                let slow = async || {
+                    Body::from_stream(
+                        stream::once(sleep(ms(9000))).map(|()| Ok::<_, Infallible>("late")),
+                    )
+                };
+                let app = app().layer(ShutdownLayer::new(&streams)).route("/slow", get(slow));
+                let server = Memory::http(app, &root);
                 let mut client = Client::over(server.connect(1024), version).await;
+                let neighbour = match version {
+                    Version::HTTP_2 => Some(client.get("/slow").await),
+                    _ => None,
+                };
                 let mut reply = client.get(path).await;
                 if !has_lifetime {
                     sleep(ms(1)).await;
@@ -147,8 +159,9 @@ async fn a_stalled_reader_or_half_an_event_is_cut_at_the_flush_timeout_of_a_drai
                 if version == Version::HTTP_11 || path != "/large-event" {
                     assert!(reply.read_to_end().await.is_err(), "{version:?} {path}");
                 }
-                if version == Version::HTTP_2 && has_lifetime {
-                    assert_eq!(client.get("/").await.status(), 200, "its neighbours carry on");
+                if let Some(neighbour) = neighbour {
+                    drop(reply);
+                    assert_eq!(neighbour.text().await, (200, "late".into()));
                 }
             }
         }

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
-use futures::{StreamExt, stream};
-use stream_shutdown::ShutdownManager;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
 use stream_shutdown::http::{Serve, ShutdownLayer, Verdict};
 use stream_shutdown::lifecycle::{Lifecycle, Phase};
+use stream_shutdown::{ShutdownManager, ShutdownReport};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::time::sleep;
 use tonic::service::Routes;
@@ -27,24 +28,24 @@ fn http(pipes: Pipes, layer: ShutdownLayer) -> Serve {
     stream_shutdown::axum::serve(PipeListener(pipes), app(), layer)
 }
 
-fn grpc(pipes: Pipes, layer: ShutdownLayer) -> Serve {
+fn grpc(pipes: Pipes, layer: ShutdownLayer) -> stream_shutdown::tonic::Serve {
     stream_shutdown::tonic::serve(pipes, Server::builder(), Routes::default(), layer)
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_server_closes_its_listener_when_its_clients_need_it_to() {
-    type Start = fn(Pipes, ShutdownLayer) -> Serve;
+    type Start = fn(Pipes, ShutdownLayer) -> BoxFuture<'static, io::Result<ShutdownReport>>;
     fn with_predicate(layer: ShutdownLayer) -> ShutdownLayer {
         layer.while_draining(|_| Verdict::Usual)
     }
     // The number is how far into the grace period the listener closes.
     let servers: [(Start, u64); 6] = [
-        (http, 5000),
-        (|pipes, layer| http(pipes, layer).accept_only_while_running(), 0),
-        (|pipes, layer| http(pipes, with_predicate(layer)), 10_000),
-        (grpc, 0),
-        (|pipes, layer| grpc(pipes, with_predicate(layer)), 10_000),
-        (|pipes, layer| grpc(pipes, with_predicate(layer)).accept_only_while_running(), 0),
+        (|pipes, layer| http(pipes, layer).boxed(), 5000),
+        (|pipes, layer| http(pipes, layer).accept_only_while_running().boxed(), 0),
+        (|pipes, layer| http(pipes, with_predicate(layer)).boxed(), 10_000),
+        (|pipes, layer| grpc(pipes, layer).boxed(), 0),
+        (|pipes, layer| grpc(pipes, with_predicate(layer)).boxed(), 10_000),
+        (|pipes, layer| grpc(pipes, with_predicate(layer)).accept_only_while_running().boxed(), 0),
     ];
     for (start, closes_at) in servers {
         let builder = ShutdownManager::builder().readiness_delay(ms(1000));

@@ -6,13 +6,14 @@ use std::time::Duration;
 use axum::Router;
 use futures::StreamExt;
 use futures::channel::mpsc;
-use stream_shutdown::http::{Serve, ShutdownLayer};
+use stream_shutdown::http::ShutdownLayer;
 use stream_shutdown::{ShutdownManager, ShutdownReport};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::client::LONG;
+use crate::server::Serving;
 
 pub type Pipes = mpsc::UnboundedReceiver<Result<DuplexStream, Infallible>>;
 
@@ -33,6 +34,9 @@ impl axum::serve::Listener for PipeListener {
         Ok(())
     }
 }
+
+/// How long a server takes to close a listener of pipes, which for all it knows may shake hands.
+pub const SWEEP: Duration = Duration::from_millis(100);
 
 pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -60,7 +64,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn start(serve: impl FnOnce(Pipes) -> Serve) -> Self {
+    pub fn start<S: Serving>(serve: impl FnOnce(Pipes) -> S) -> Self {
         let (listener, pipes) = mpsc::unbounded();
         Self { listener, task: tokio::spawn(serve(pipes)) }
     }

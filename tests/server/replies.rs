@@ -62,15 +62,15 @@ fn serve(
     let handler = move || future::ready((GRPC, Body::new(StreamBody::new(body()))));
     let app = Router::new().route("/a.Service/Method", post(handler));
     let layered = Server::builder().layer(Identity::new());
-    Memory::start(|pipes| match under {
-        Under::Axum => stream_shutdown::axum::serve(PipeListener(pipes), app, streams),
-        Under::Tonic => {
+    match under {
+        Under::Axum => Memory::http(app, streams),
+        Under::Tonic => Memory::start(|pipes| {
             stream_shutdown::tonic::serve(pipes, Server::builder(), Routes::from(app), streams)
-        }
-        Under::TonicWithALayer => {
+        }),
+        Under::TonicWithALayer => Memory::start(|pipes| {
             stream_shutdown::tonic::serve(pipes, layered, app.into(), streams)
-        }
-    })
+        }),
+    }
 }
 
 async fn call(server: &Memory) -> hyper::Result<Reply> {
@@ -127,7 +127,7 @@ async fn a_body_that_fails_at_once_does_not_look_complete() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stream_that_its_handler_tracks_counts_once_and_keeps_its_ending() {
+async fn a_stream_that_its_handler_tracks_counts_too_and_keeps_its_ending() {
     for under in SERVERS {
         for (script, messages) in [(".", 1), ("M.", 2), ("MM.", 3)] {
             let streams = ShutdownManager::with_grace_period(Duration::ZERO);
@@ -137,7 +137,7 @@ async fn a_stream_that_its_handler_tracks_counts_once_and_keeps_its_ending() {
             });
             let reply = call(&server).await.unwrap();
             sleep(ms(10)).await;
-            assert_eq!(streams.shutdown().await.counts().closed(), 1, "{script:?} {under:?}");
+            assert_eq!(streams.shutdown().await.counts().closed(), 2, "{script:?} {under:?}");
             assert_eq!(outcome(reply).await, (messages, None), "{script:?} under {under:?}");
         }
     }

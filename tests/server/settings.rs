@@ -1,6 +1,5 @@
 //! hyper's settings, TCP keepalive, axum's makers, and a trigger of the user's own.
 
-use std::io::ErrorKind;
 use std::net::SocketAddr;
 
 use axum::Router;
@@ -13,11 +12,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
 
-use crate::client::{Client, LONG, soon};
+use crate::client::{Client, LONG};
 use crate::memory::*;
-use crate::server::{Server, bind, manager};
+use crate::server::{Server, manager};
 
 fn configured(change: fn(Builder<TokioExecutor>) -> Builder<TokioExecutor>) -> Memory {
     let (app, streams) = (Router::new().fallback(()), manager(LONG));
@@ -60,14 +58,6 @@ async fn one_protocol_can_be_the_only_one() {
             assert_eq!(reply.is_ok(), version == allowed, "{version:?}");
         }
     }
-}
-
-#[tokio::test]
-async fn tonics_server_says_where_its_settings_go() {
-    let (listener, tonic) = (bind().await.0, tonic::transport::Server::builder());
-    let server = stream_shutdown::tonic::serve(listener, tonic, Routes::default(), &manager(LONG));
-    let error = soon(server.configure(|hyper| hyper)).await.unwrap_err();
-    assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("`Server`"));
 }
 
 /// The system lists each connection with the timer that is running for it, and 02 is keepalive's.

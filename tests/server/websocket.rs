@@ -78,7 +78,7 @@ async fn a_handler_that_never_reads_does_not_delay_the_close_and_is_held_until_t
     let server = Memory::http(idle, &streams);
     let socket = connect(&server).await;
     streams.shutdown();
-    assert_about(time(async { assert_eq!(read_to_close(socket).await.1, Some(1012)) }).await, 250);
+    assert_about(time(async { assert_eq!(read_to_close(socket).await.1, Some(1012)) }).await, 0);
     assert_eq!(streams.active(), 1);
     assert!((ms(5000)..ms(5100)).contains(&server.report().await.elapsed()));
 }

@@ -72,7 +72,8 @@ async fn every_way_of_tracking_gives_one_ending_and_loses_nothing() {
             assert_eq!(events.len(), 4);
             assert_eq!(assert_complete_until_shutdown(events).json()["scope"], "feed");
         }
-        assert_eq!(server.report().await.counts().closed(), 5);
+        // Two of the five also have a stream that is tracked by hand.
+        assert_eq!(server.report().await.counts().closed(), 7);
     }
 }
 
@@ -103,7 +104,7 @@ async fn a_compressed_stream_loses_nothing_and_then_fails() {
         let server = Server::axum(Router::new().route("/", get(compressed)), &streams).await;
         let mut reply = Client::connect(server.address, version).await.get("/").await;
         assert!(reply.read_to_end().await.is_err());
-        assert_eq!(crate::events::whole_events(&reply.data).len(), 1);
+        assert_eq!(crate::events::whole_events(&reply.data).len(), 3);
     }
 }
 

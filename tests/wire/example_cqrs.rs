@@ -52,5 +52,5 @@ async fn subscriptions_are_told_to_come_back_and_statements_finish_in_both_proto
 
     let exit = server.exit().await;
     assert_eq!(exit.code, Some(0));
-    assert!(exit.report.contains(" 2 closed, 0 refused, 0 still held"), "{}", exit.report);
+    assert!(exit.report.contains(" 4 closed, 0 refused, 0 still held"), "{}", exit.report);
 }

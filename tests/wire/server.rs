@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::response::sse::Event;
 use futures::{Stream, StreamExt, stream};
-use stream_shutdown::http::{Serve, ShutdownLayer};
+use stream_shutdown::http::ShutdownLayer;
 use stream_shutdown::lifecycle::Probes;
 use stream_shutdown::{ShutdownManager, ShutdownReport};
 use tokio::net::TcpListener;
@@ -29,13 +29,18 @@ pub async fn bind() -> (TcpListener, SocketAddr) {
     (listener, address)
 }
 
+/// A server of any framework.
+pub trait Serving: Future<Output = std::io::Result<ShutdownReport>> + Send + 'static {}
+
+impl<S: Future<Output = std::io::Result<ShutdownReport>> + Send + 'static> Serving for S {}
+
 pub struct Server {
     pub address: SocketAddr,
     pub task: JoinHandle<std::io::Result<ShutdownReport>>,
 }
 
 impl Server {
-    pub async fn start(serve: impl FnOnce(TcpListener) -> Serve) -> Self {
+    pub async fn start<S: Serving>(serve: impl FnOnce(TcpListener) -> S) -> Self {
         let (listener, address) = bind().await;
         Self { address, task: tokio::spawn(serve(listener)) }
     }

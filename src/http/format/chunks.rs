@@ -25,7 +25,9 @@ impl Scanner for Chunks {
 }
 
 /// Any bytes of ours would corrupt it, so it can only be broken.
-pub(super) struct Compressed;
+pub(super) struct Compressed {
+    pub(super) is_call: bool,
+}
 
 impl Scanner for Compressed {
     fn scan(&mut self, chunk: &mut Bytes) -> Option<usize> {
@@ -38,5 +40,10 @@ impl Scanner for Compressed {
 
     fn end(&self, _: &ShutdownInProgress, _: &Client, _: Option<&BodyEnding>) -> End {
         End::broken("")
+    }
+
+    /// We cannot count them, so a call may be a single reply until it has kept us waiting too long.
+    fn messages(&self) -> Option<usize> {
+        self.is_call.then_some(1)
     }
 }

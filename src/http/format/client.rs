@@ -2,7 +2,7 @@
 //! whether the request is admitted.
 
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, USER_AGENT};
-use http::{HeaderName, HeaderValue, Method, Request, Version};
+use http::{HeaderMap, HeaderName, Method, Request, Version};
 use memchr::memmem;
 
 use super::headers;
@@ -10,6 +10,7 @@ use super::headers;
 /// Health and readiness, under any prefix.
 pub(crate) const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 static LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+const MCP_HEADERS: [&str; 2] = ["mcp-session-id", "mcp-protocol-version"];
 const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
 const GRPC_HEALTH_WATCH: &str = "/grpc.health.v1.Health/Watch";
 
@@ -18,7 +19,7 @@ const GRPC_HEALTH_WATCH: &str = "/grpc.health.v1.Health/Watch";
 pub(super) enum Call {
     Grpc,
     GrpcWeb { is_text: bool },
-    Connect { is_json: bool },
+    Connect,
 }
 
 impl Call {
@@ -29,16 +30,17 @@ impl Call {
             Some(Self::Grpc)
         } else if is("application/grpc-web") || is("application/grpc-web-text") {
             Some(Self::GrpcWeb { is_text: is("application/grpc-web-text") })
-        } else if is("application/connect") {
-            Some(Self::Connect { is_json: media_type[name.len()..].eq_ignore_ascii_case(b"+json") })
         } else {
-            None
+            is("application/connect").then_some(Self::Connect)
         }
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Client {
+    version: Version,
+    /// It speaks HTTP/1.0, and its connection can end with a TCP reset.
+    can_be_reset: bool,
     pub(super) is_get: bool,
     /// It is a GET that names events among what it accepts.
     pub(crate) asks_for_events: bool,
@@ -53,48 +55,49 @@ pub(crate) struct Client {
     pub(super) position: Option<Box<[u8]>>,
     pub(super) speaks_mcp: bool,
     pub(super) call: Option<Call>,
+    /// The end of the call's content type, such as `+json`. Its client may accept no other.
+    pub(super) codec: Option<Box<[u8]>>,
     /// Its stream reports health, so it lasts until the shutdown ends and never delays it.
     pub(crate) watches_health: bool,
-    /// To this client a body that breaks looks like one that has ended. HTTP/1.0 has no framing to
-    /// tell them apart, so it takes a TCP reset.
-    pub(super) cannot_see_a_break: bool,
 }
 
 impl Client {
-    pub(crate) fn of<B>(request: &Request<B>, can_reset: bool) -> Self {
-        let headers = request.headers();
+    pub(crate) fn of<B>(request: &Request<B>, can_reset: impl FnOnce() -> bool) -> Self {
+        let (headers, version) = (request.headers(), request.version());
         let is_get = request.method() == Method::GET;
-        let call = headers::media_type(headers).and_then(Call::of);
-        let client = Self {
-            is_get,
-            call,
-            watches_health: call.is_some() && request.uri().path() == GRPC_HEALTH_WATCH,
-            cannot_see_a_break: request.version() <= Version::HTTP_10 && !can_reset,
-            ..Self::default()
-        };
-        if call.is_some() {
+        let can_be_reset = version <= Version::HTTP_10 && can_reset();
+        let mut client = Self { version, can_be_reset, is_get, ..Self::default() };
+
+        let media_type = headers::media_type(headers).unwrap_or_default();
+        client.call = Call::of(media_type);
+        if client.call.is_some() {
+            client.codec = memchr::memchr(b'+', media_type).map(|at| media_type[at..].into());
+            client.watches_health = request.uri().path() == GRPC_HEALTH_WATCH;
             return client;
         }
-        let asks_for_events = is_get && headers::accepted(headers).any(headers::is_event_stream);
-        let position = headers.get(&LAST_EVENT_ID).filter(|id| !id.is_empty());
-        let is_cross_origin = asks_for_events && headers.contains_key(ORIGIN);
-        let is_firefox =
-            |agent: &HeaderValue| memmem::find(agent.as_bytes(), b"Firefox/").is_some();
-        Self {
-            asks_for_events,
-            // Every EventSource sends this pair of headers. No other client that we know of does.
-            is_event_source: asks_for_events
-                && headers::accepted(headers).all(headers::is_event_stream)
-                && headers::says_no_cache(headers),
-            is_cross_origin,
-            keeps_own_delay: is_cross_origin && headers.get(USER_AGENT).is_some_and(is_firefox),
-            position: position.map(|id| id.as_bytes().into()),
-            speaks_mcp: position.is_some()
-                && ["mcp-session-id", "mcp-protocol-version"]
-                    .iter()
-                    .any(|&it| headers.contains_key(it)),
-            ..client
+        if let Some(id) = headers.get(&LAST_EVENT_ID).filter(|id| !id.is_empty()) {
+            client.position = Some(id.as_bytes().into());
+            client.speaks_mcp = MCP_HEADERS.iter().any(|&name| headers.contains_key(name));
         }
+        if is_get && headers::accepted(headers).any(headers::is_event_stream) {
+            client.learn_about_events(headers);
+        }
+        client
+    }
+
+    fn learn_about_events(&mut self, headers: &HeaderMap) {
+        let agent = headers.get(USER_AGENT).map(|agent| agent.as_bytes().to_ascii_lowercase());
+        self.asks_for_events = true;
+        // Every EventSource sends this pair of headers. So do some libraries that take a clean end for a
+        // whole answer, but those do not call themselves Mozilla, as every browser does.
+        self.is_event_source = headers::accepted(headers).all(headers::is_event_stream)
+            && headers::says_no_cache(headers)
+            && agent
+                .as_ref()
+                .is_none_or(|agent| agent.is_empty() || agent.starts_with(b"mozilla/"));
+        self.is_cross_origin = headers.contains_key(ORIGIN);
+        self.keeps_own_delay = self.is_cross_origin
+            && agent.is_some_and(|agent| memmem::find(&agent, b"firefox/").is_some());
     }
 
     /// Stands in for the client of an event stream that is made with no request in sight.
@@ -103,9 +106,21 @@ impl Client {
         Self { is_get: true, asks_for_events: true, is_event_source: true, ..Self::default() }
     }
 
-    #[cfg(any(feature = "axum", feature = "tonic"))]
     pub(crate) fn is_call(&self) -> bool {
         self.call.is_some()
+    }
+
+    pub(crate) fn speaks_http1(&self) -> bool {
+        self.version <= Version::HTTP_11
+    }
+
+    /// HTTP/1.0 has no framing to tell a body that breaks from one that has ended. It takes a reset.
+    pub(crate) fn sees_a_break_as_a_reset(&self) -> bool {
+        self.can_be_reset
+    }
+
+    pub(super) fn cannot_see_a_break(&self) -> bool {
+        self.version <= Version::HTTP_10 && !self.can_be_reset
     }
 }
 

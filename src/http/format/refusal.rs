@@ -11,39 +11,38 @@ use crate::http::details;
 use crate::schedule::plan::Stage;
 use crate::scope::ShutdownInProgress;
 
-pub(crate) enum Refusal {
-    Whole(Response<Bytes>),
-    /// The head of an event stream, whose body is its ending alone. An EventSource gives up for good
-    /// at any status but 200.
-    Events(Parts),
+pub(crate) struct Refusal {
+    pub(crate) head: Parts,
+    /// It is absent for an event stream, whose body is its ending alone. An EventSource gives up for
+    /// good at any status but 200.
+    pub(crate) text: Option<Bytes>,
 }
 
 pub(crate) fn refusal(client: &Client, error: &ShutdownInProgress, stage: Stage) -> Refusal {
-    let mut response = Response::<Bytes>::default();
-    let content_type = match client.call {
-        None if !client.asks_for_events => {
-            return Refusal::Whole(unavailable(error, format!("{stage}: {error}\n")));
+    let (mut head, ()) = Response::default().into_parts();
+    let Some(call) = client.call else {
+        if !client.asks_for_events {
+            let (head, text) = unavailable(error, format!("{stage}: {error}\n")).into_parts();
+            return Refusal { head, text: Some(text) };
         }
-        None => "text/event-stream",
-        Some(Call::Grpc) => "application/grpc",
-        // The body is empty, which is the same in text.
-        Some(Call::GrpcWeb { .. }) => "application/grpc-web+proto",
-        Some(Call::Connect { is_json: true }) => "application/connect+json",
-        Some(Call::Connect { is_json: false }) => "application/connect+proto",
+        head.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+        return Refusal { head, text: None };
     };
-    match client.call {
-        None => {
-            _ = response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"))
-        }
-        Some(Call::Connect { .. }) => *response.body_mut() = connect::last_envelope(error).into(),
-        // gRPC clients retry a call only if its status comes in place of the response headers.
-        Some(_) => *response.headers_mut() = grpc::trailers(error),
+    let (protocol, usual_codec, text) = match call {
+        Call::Grpc => ("application/grpc", "", Vec::new()),
+        // The body is empty, which is the same in text.
+        Call::GrpcWeb { .. } => ("application/grpc-web", "+proto", Vec::new()),
+        Call::Connect => ("application/connect", "+proto", connect::last_envelope(error)),
+    };
+    // gRPC clients retry a call only if its status comes in place of the response headers.
+    if call != Call::Connect {
+        head.headers = grpc::trailers(error);
     }
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    match client.call {
-        None => Refusal::Events(response.into_parts().0),
-        Some(_) => Refusal::Whole(response),
-    }
+    let codec = client.codec.as_deref().unwrap_or(usual_codec.as_bytes());
+    let content_type = [protocol.as_bytes(), codec].concat().to_ascii_lowercase();
+    head.headers.extend(HeaderValue::try_from(content_type).map(|value| (CONTENT_TYPE, value)));
+    Refusal { head, text: Some(text.into()) }
 }
 
 /// 503, with the error's details as headers.

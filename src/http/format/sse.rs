@@ -120,7 +120,7 @@ impl Events {
         // With a blank line after these, some clients would dispatch an empty event.
         let (data, retry) = (details::to_json(error), retry_line(error, client));
         bytes.extend(format!(": shutdown {data}\n{retry}").bytes());
-        if client.cannot_see_a_break {
+        if client.cannot_see_a_break() {
             // The OpenAI and Anthropic SDKs raise an error at an event of this shape.
             let error = json!({ "type": "shutdown_in_progress", "message": error.to_string() });
             let data = json!({ "type": "error", "error": error });

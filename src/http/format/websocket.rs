@@ -39,7 +39,7 @@ pub(crate) fn close_frame(error: &ShutdownInProgress) -> Vec<u8> {
     [&[FINAL_FRAGMENT | CLOSE, payload.len() as u8][..], &payload].concat()
 }
 
-/// Follows the frames that the server sends.
+/// Follows the frames that go one way.
 #[derive(Clone, Default)]
 pub(crate) struct FrameScanner {
     header: [u8; LONGEST_HEADER],

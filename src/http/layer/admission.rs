@@ -6,12 +6,13 @@ use std::sync::Weak;
 use http::Request;
 use http::request::Parts;
 
+use super::name::Name;
 use super::record::{Record, Transport};
 use super::response::Exchange;
 use super::settings::{ShutdownLayer, Verdict};
 use crate::http::format::{self, Client};
-use crate::registry::{Kind, Reason};
-use crate::scope::{Admission, Ticket};
+use crate::registry::Kind;
+use crate::scope::{Admission, Scope, Ticket};
 use crate::stream::{Marker, Permit};
 
 /// Also returns whether the handler should run.
@@ -20,7 +21,8 @@ pub(super) fn admit<B>(
     request: &mut Request<B>,
     transport: Option<Weak<dyn Transport>>,
 ) -> (Exchange, bool) {
-    let (scope, site) = (layer.scope(), layer.0.site);
+    let chosen = layer.0.select.as_ref().and_then(|select| with_head(request, &**select));
+    let (scope, site) = (chosen.as_ref().unwrap_or(&layer.0.manager).as_scope(), layer.0.site);
     // A request is admitted until closing begins. After that it is still served, with a ticket that
     // is closed already, since only its response can tell whether it is a stream.
     let ticket = || {
@@ -31,8 +33,10 @@ pub(super) fn admit<B>(
     let outer = request.extensions().get::<Permit>().and_then(|it| Record::handling(it.work()));
     let is_outermost = outer.is_none();
     let record = outer.unwrap_or_else(|| {
-        let can_reset = transport.as_ref().and_then(Weak::upgrade).is_some_and(|it| it.can_reset());
-        let record = Record::new(ticket(), site, Client::of(request, can_reset), transport);
+        let can_reset = || transport.iter().filter_map(Weak::upgrade).any(|it| it.can_reset());
+        let client = Client::of(request, can_reset);
+        let name = Name::of(request, client.is_call());
+        let record = Record::new(ticket(), site, client, name, transport);
         let (marker, permit) = Marker::with_permit(&record.work);
         request.extensions_mut().insert(marker);
         request.extensions_mut().insert(permit);
@@ -46,28 +50,29 @@ pub(super) fn admit<B>(
         drop(outer_choice);
     }
 
-    let stage = scope.stage();
-    let is_refused = !stage.is_open() && is_refused(layer, request, &record.client);
+    let is_refused = !scope.stage().is_open() && is_refused(layer, scope, request, &record.client);
     if is_refused {
         record.state.lock().is_refused = true;
-        record.work.close(scope.error(Reason::Refused));
+        record.work.move_to(Ticket::refused(scope, site));
     }
     // A browser can read the refusal of its events only if it has the handler's CORS headers.
     let runs_handler = !is_refused || record.client.asks_for_events;
-    let path = (!stage.is_open()).then(|| request.uri().path().into());
-    let exchange =
-        Exchange { layer: layer.clone(), record, is_outermost, version: request.version(), path };
-    (exchange, runs_handler)
+    (Exchange { layer: layer.clone(), record, is_outermost }, runs_handler)
 }
 
-fn is_refused<B>(layer: &ShutdownLayer, request: &mut Request<B>, client: &Client) -> bool {
+fn is_refused<B>(
+    layer: &ShutdownLayer,
+    scope: &Scope,
+    request: &mut Request<B>,
+    client: &Client,
+) -> bool {
     // A browser treats a refused preflight as a ban, and an EventSource then gives up for good.
     if format::is_preflight(request) {
         return false;
     }
     match layer.0.predicate.as_ref().map_or(Verdict::Usual, |it| with_head(request, &**it)) {
         Verdict::Usual => {
-            !layer.scope().status().has_started && !format::is_probe(request.uri().path(), client)
+            !scope.status().has_started && !format::is_probe(request.uri().path(), client)
         }
         Verdict::Serve => false,
         Verdict::Refuse => true,

@@ -4,17 +4,20 @@ use std::fmt;
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::Version;
+use http::HeaderMap;
 use http_body::{Body, SizeHint};
 use pin_project::pin_project;
 
+use super::ready_output::ReadyOutput;
 use super::record::{Record, Unwritten};
 use super::settings::ShutdownLayer;
 use super::streaming::{Next, Streaming};
 use super::tail::{Polled, Tail};
+use crate::http::format;
 use crate::schedule::driver;
 use crate::schedule::plan::Stage;
 use crate::scope::{BoxError, ShutdownInProgress};
@@ -41,11 +44,7 @@ enum Content<B> {
         source: B,
         stream: Option<Box<Streaming>>,
     },
-    Tail {
-        tail: Tail,
-        /// Whether the body's length may be given away. An event stream never has one.
-        is_whole: bool,
-    },
+    Tail(Tail),
     /// A stream that shares its connection with others. If its client stalls, the stream is dropped
     /// where it lies, and the others carry on.
     #[cfg_attr(not(any(feature = "hyper", feature = "tonic")), expect(dead_code))]
@@ -54,19 +53,18 @@ enum Content<B> {
 
 struct Sending {
     record: Arc<Record>,
-    /// Only the outermost layer has this. An inner one's chunks may end up in a cache.
-    wire: Option<Wire>,
-}
-
-struct Wire {
-    version: Version,
+    /// Only the outermost layer's body is sent. An inner one's chunks may end up in a cache.
+    is_sent: bool,
     /// It is `None` once the body has ended, so a body that is dropped with it was cut off.
     undeclared: Option<Box<Undeclared>>,
 }
 
-/// The layer and the media type of a body of unknown length, which may be a stream that nobody has
-/// declared.
-type Undeclared = (ShutdownLayer, Option<Box<[u8]>>);
+/// A body of unknown length, which may be a stream that nobody has declared.
+struct Undeclared {
+    layer: ShutdownLayer,
+    media_type: Option<Box<[u8]>>,
+    output: ReadyOutput,
+}
 
 impl<B> ShutdownBody<B> {
     pub(super) fn of_source(
@@ -77,19 +75,28 @@ impl<B> ShutdownBody<B> {
         Self::new(record, Content::Source { source, stream })
     }
 
-    pub(super) fn of_tail(record: &Arc<Record>, tail: Tail, is_whole: bool) -> Self {
-        Self::new(record, Content::Tail { tail, is_whole })
+    pub(super) fn of_tail(record: &Arc<Record>, tail: Tail) -> Self {
+        Self::new(record, Content::Tail(tail))
     }
 
     fn new(record: &Arc<Record>, content: Content<B>) -> Self {
-        Self { content, sending: Some(Sending { record: record.clone(), wire: None }) }
+        let sending = Sending { record: record.clone(), is_sent: false, undeclared: None };
+        Self { content, sending: Some(sending) }
     }
 
-    /// Makes this the body that the server sends.
-    pub(super) fn send_over(&mut self, version: Version, undeclared: Option<Undeclared>) {
-        if let Some(sending) = &mut self.sending {
-            sending.wire = Some(Wire { version, undeclared: undeclared.map(Box::new) });
-        }
+    /// Makes this the body that the server sends. `undeclared` are its headers, if it has no length and
+    /// is not followed as a stream.
+    pub(super) fn send(&mut self, layer: &ShutdownLayer, undeclared: Option<&HeaderMap>) {
+        let Some(sending) = &mut self.sending else { return };
+        sending.is_sent = true;
+        sending.undeclared = undeclared.map(|headers| {
+            let media_type = format::media_type(headers).map(Into::into);
+            Box::new(Undeclared {
+                layer: layer.clone(),
+                media_type,
+                output: ReadyOutput::default(),
+            })
+        });
     }
 
     #[cfg(feature = "hyper")]
@@ -103,42 +110,33 @@ impl<B: Send + 'static> ShutdownBody<B> {
     /// Lets the flush timeout drop a stream whose connection cannot be cut for it alone. The layer
     /// cannot do this by itself, because it also takes bodies that must stay on their thread.
     pub(crate) fn revocable(self) -> Self {
-        struct Revoker<T>(std::sync::Weak<RevocableCell<T>>);
-
-        impl<T: Send + 'static> std::task::Wake for Revoker<T> {
-            fn wake(self: Arc<Self>) {
-                let retry = self.clone().into();
-                drop(self.0.upgrade().and_then(|cell| cell.take_if(|_| true, &retry)));
-            }
-        }
-
         let record = self.sending.as_ref().map(|sending| sending.record.clone());
         let Some(record) = record.filter(|it| !it.has_transport() && it.state.lock().is_scanned)
         else {
             return self;
         };
         let cell = Arc::new(RevocableCell::new(Some(Box::pin(self))));
-        record.state.lock().revoker = Some(Arc::new(Revoker(Arc::downgrade(&cell))).into());
+        record.state.lock().revoker = Some(cell.revoker(|_| {}));
         Self { content: Content::Revocable(cell), sending: None }
     }
 }
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Content<B> {
-    fn poll(mut self: Pin<&mut Self>, sending: Option<&Sending>, cx: &mut Context<'_>) -> Polled {
+    fn poll(
+        mut self: Pin<&mut Self>,
+        sending: &mut Option<Sending>,
+        cx: &mut Context<'_>,
+    ) -> Polled {
         loop {
-            let tail = match (self.as_mut().project(), sending) {
+            let tail = match (self.as_mut().project(), &mut *sending) {
                 (Projected::Revocable(cell), _) => {
-                    let polled =
-                        ready!(cell.poll_with(cx, |body, cx| body.as_mut().poll_frame(cx)));
-                    return Poll::Ready(
-                        polled
-                            .unwrap_or_else(|| Some(Err("the client did not read in time".into()))),
-                    );
+                    let revoked = || Some(Err("the client did not read in time".into()));
+                    let polled = cell.poll_with(cx, |body, cx| body.as_mut().poll_frame(cx));
+                    return polled.map(|polled| polled.unwrap_or_else(revoked));
                 }
                 (_, None) => return Poll::Ready(None),
-                (Projected::Tail { tail, .. }, Some(sending)) => {
-                    let record = sending.wire.as_ref().map(|_| &sending.record);
-                    return tail.poll(record, sending.will_reset(), cx);
+                (Projected::Tail(tail), Some(sending)) => {
+                    return tail.poll(sending.is_sent.then_some(&sending.record), cx);
                 }
                 (Projected::Source { source, stream: Some(stream) }, Some(sending)) => {
                     match ready!(current::enter(&sending.record.work, || stream.poll(source, cx))) {
@@ -147,7 +145,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Content<B> {
                     }
                 }
                 (Projected::Source { source, stream: None }, Some(sending)) => {
-                    match ready!(current::enter(&sending.record.work, || source.poll_frame(cx))) {
+                    let polled = current::enter(&sending.record.work, || source.poll_frame(cx));
+                    sending.undeclared.iter_mut().for_each(|it| it.output.note(&polled));
+                    match ready!(polled) {
                         Some(Ok(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
                         Some(Err(error)) => Tail::default().then_fail(error.into()),
                         end => match sending.cut_behind_the_end() {
@@ -157,7 +157,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Content<B> {
                     }
                 }
             };
-            self.set(Self::Tail { tail, is_whole: false });
+            self.set(Self::Tail(tail));
         }
     }
 }
@@ -168,29 +168,28 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let mut this = self.project();
-        let mut frame = ready!(this.content.as_mut().poll(this.sending.as_ref(), cx));
-        let Some(sending) = this.sending else { return Poll::Ready(frame) };
-        match &mut frame {
-            Some(Ok(frame)) => {
-                let will_fail =
-                    matches!(&*this.content, Content::Tail { tail, .. } if tail.will_fail());
+        let mut polled = this.content.as_mut().poll(this.sending, cx);
+        let Some(sending) = this.sending else { return polled };
+        sending.record.is_body_pending.store(polled.is_pending(), Ordering::Relaxed);
+        match &mut polled {
+            Poll::Pending => {}
+            Poll::Ready(Some(Ok(frame))) => {
+                let will_fail = matches!(&*this.content, Content::Tail(tail) if tail.will_fail());
                 frame.data_mut().into_iter().for_each(|chunk| sending.follow(chunk, will_fail));
             }
-            None | Some(Err(_)) => {
-                sending.wire.iter_mut().for_each(|wire| wire.undeclared = None);
-                this.content.set(Content::Tail { tail: Tail::default(), is_whole: false });
+            Poll::Ready(None | Some(Err(_))) => {
+                sending.undeclared = None;
+                this.content.set(Content::Tail(Tail::default()));
                 *this.sending = None;
             }
         }
-        Poll::Ready(frame)
+        polled
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.content {
             Content::Source { source, stream: None } => source.is_end_stream(),
-            Content::Tail { tail, is_whole } => {
-                tail.is_empty() && (*is_whole || self.sending.is_none())
-            }
+            Content::Tail(tail) => tail.is_empty(),
             Content::Source { .. } | Content::Revocable(_) => false,
         }
     }
@@ -198,9 +197,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
     fn size_hint(&self) -> SizeHint {
         match &self.content {
             Content::Source { source, stream: None } => source.size_hint(),
-            Content::Tail { tail, is_whole: true } => tail.size_hint(),
+            Content::Tail(tail) => tail.size_hint(),
             // hyper would turn an exact hint into a Content-Length, which an ending would break.
-            _ => SizeHint::default(),
+            Content::Source { .. } | Content::Revocable(_) => SizeHint::default(),
         }
     }
 }
@@ -217,41 +216,40 @@ impl Sending {
             }
         }
 
-        let Some(wire) = self.wire.as_ref().filter(|_| !self.record.has_transport()) else {
-            return;
-        };
         // On HTTP/2, a chunk of any length may have to wait for the client's window.
-        if wire.version > Version::HTTP_11 || chunk.len() >= LONG_CHUNK || will_fail {
+        let may_wait = !self.record.client.speaks_http1() || chunk.len() >= LONG_CHUNK || will_fail;
+        if may_wait && self.is_sent && !self.record.has_transport() {
             *chunk = Bytes::from_owner(Followed(mem::take(chunk), self.record.unwritten()));
         }
     }
 
-    /// A body of unknown length may have ended only because a stream that fed it was cut.
+    /// A body of unknown length may have ended only because a stream that fed it was cut. What a task
+    /// has met is not held against a finished answer, unless that answer is empty.
     fn cut_behind_the_end(&self) -> Option<ShutdownInProgress> {
-        self.wire.as_ref()?.undeclared.as_ref()?;
-        let error = self.record.started_cut().flatten()?;
-        self.record.end_stream(&error);
+        let output = &self.undeclared.as_ref()?.output;
+        let error =
+            self.record.work.with_cuts(|cuts| match output.is_prompt() && !output.is_empty() {
+                true => cuts.given_to_owner(),
+                false => cuts.most_telling()?.into_error(),
+            })?;
+        self.record.end_with(&error);
         Some(error)
-    }
-
-    fn will_reset(&self) -> bool {
-        self.wire.as_ref().is_some_and(|wire| wire.version <= Version::HTTP_10)
-            && self.record.transport().is_some_and(|transport| transport.can_reset())
     }
 }
 
 impl Drop for Sending {
     fn drop(&mut self) {
-        let Some(Wire { undeclared, .. }) = &self.wire else { return };
-        if let Some((layer, Some(media_type))) = undeclared.as_deref()
+        if let Some(Undeclared { layer, media_type: Some(media_type), .. }) =
+            self.undeclared.as_deref()
             && layer.scope().stage() > Stage::Running
             && layer.scope().status().cut_at().is_some_and(|cut_at| cut_at <= driver::now())
         {
             layer.suggest_declaring(media_type);
         }
-        if let Some(transport) = self.record.transport() {
+        if self.is_sent {
             self.record.state.lock().is_handed_over = true;
-            transport.finish_response(self.record.unwritten(), self.record.ended_with().is_some());
+            let (record, was_closed) = (&self.record, self.record.ended_with().is_some());
+            record.transport().inspect(|it| it.finish_response(record.unwritten(), was_closed));
         }
     }
 }

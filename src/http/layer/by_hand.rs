@@ -1,45 +1,53 @@
 //! For the helpers with which a handler makes a stream of its own response.
 
-use http::{Response, Version};
+use std::future::poll_fn;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::Response;
 use http_body::Body;
+use tokio::task::unconstrained;
 
 use super::body::ShutdownBody;
+use super::name::Name;
 use super::record::Record;
 use super::response::{Answer, Exchange};
 use super::settings::ShutdownLayer;
 use crate::http::format::Client;
 use crate::manager::ShutdownManager;
-use crate::scope::{Scope, ShutdownInProgress, Ticket};
+use crate::scope::{BoxError, Scope, Ticket};
 use crate::stream::current;
 
 impl Exchange {
-    /// Moves the current request to the scope of this ticket. With no layer around the handler, it
-    /// makes a record for the request instead.
+    /// Moves the current request to this scope, where it is refused unless it has a ticket. With no
+    /// layer around the handler, it makes a record for the request instead.
     #[track_caller]
-    pub(crate) fn by_hand(scope: Scope, admission: Result<Ticket, ShutdownInProgress>) -> Self {
+    pub(crate) fn by_hand(scope: Scope, ticket: Option<Ticket>) -> Self {
         let layer = ShutdownLayer::new(&ShutdownManager::of(scope));
         let site = layer.0.site;
-        let was_refused = admission.is_err();
-        let ticket = admission.unwrap_or_else(|_| Ticket::refused(layer.scope(), site));
-        let current = current::owned_work().and_then(|work| Record::handling(&work));
-        let record = match current {
+        let ticket = ticket.unwrap_or_else(|| Ticket::refused(layer.scope(), site));
+        let record = match current::owned_work().and_then(|work| Record::handling(&work)) {
             Some(record) => {
                 record.work.move_to(ticket);
                 record
             }
-            None => Record::new(ticket, site, Client::event_source(), None),
+            None => Record::new(ticket, site, Client::event_source(), Name::default(), None),
         };
-        record.work.with(|state| state.started.was_refused |= was_refused);
-        Self { layer, record, is_outermost: false, version: Version::HTTP_11, path: None }
+        Self { layer, record, is_outermost: false }
     }
 
     /// `response` is an event stream.
     pub(crate) fn events<B>(&self, response: Response<B>) -> Response<ShutdownBody<B>>
     where
-        B: Body,
+        B: Body<Data = Bytes, Error: Into<BoxError>>,
     {
-        let (Answer::Ready(head, body) | Answer::ReplyOrRefusal(head, body, _)) =
-            self.answer(response);
-        Response::from_parts(head, body)
+        match self.answer(response) {
+            Answer::Ready(response) => response,
+            // Events are known for a stream as soon as they wait, so one poll is enough.
+            Answer::Closed(mut ahead) => {
+                let read = unconstrained(poll_fn(|cx| ahead.poll(&self.record, cx))).now_or_never();
+                self.after_reading_ahead(*ahead, read.flatten())
+            }
+        }
     }
 }

@@ -7,26 +7,22 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::response::Parts;
 use http::{HeaderMap, Request, Response};
-use http_body::{Body, Frame};
+use http_body::Body;
 use pin_project::pin_project;
 
 use super::admission;
 use super::body::ShutdownBody;
+use super::read_ahead::ReadAhead;
 use super::record::{Deadline, Record, Transport};
 use super::response::{Answer, Exchange};
 use super::settings::ShutdownLayer;
-use super::tail::Tail;
 use crate::registry::{Listener, Reason};
 use crate::scope::{BoxError, ShutdownInProgress};
 use crate::stream::current;
 
 /// A request that has no answer yet is refused this long before its connection would be cut.
 const TIME_TO_REFUSE: Duration = Duration::from_millis(100);
-
-/// A reply comes in a few frames. This only bounds a body of endless empty ones.
-const MOST_FRAMES_IN_A_REPLY: usize = 4096;
 
 const POLLED_AGAIN: &str = "a future is not polled after it is ready";
 
@@ -39,18 +35,10 @@ pub struct ResponseFuture<F, B> {
     /// It is absent if the request was refused, and once it has answered.
     #[pin]
     handler: Option<F>,
-    reply: Option<Box<PossibleReply<B>>>,
+    ahead: Option<Box<ReadAhead<B>>>,
     /// It is made once the request has been closed.
     time_limit: Option<Box<TimeLimit>>,
     exchange: Option<Exchange>,
-}
-
-/// See [`Answer::ReplyOrRefusal`].
-struct PossibleReply<B> {
-    head: Parts,
-    body: Pin<Box<ShutdownBody<B>>>,
-    frames: Vec<Frame<Bytes>>,
-    error: ShutdownInProgress,
 }
 
 struct TimeLimit {
@@ -70,7 +58,7 @@ impl<F, B> ResponseFuture<F, B> {
         let record = &exchange.record;
         let handler =
             runs_handler.then(|| current::enter(&record.work, || handler(request, record)));
-        Self { handler, reply: None, time_limit: None, exchange: Some(exchange) }
+        Self { handler, ahead: None, time_limit: None, exchange: Some(exchange) }
     }
 }
 
@@ -84,60 +72,54 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let exchange = this.exchange.as_ref().expect(POLLED_AGAIN);
-        let refuse =
-            |reason| exchange.refuse(&exchange.layer.scope().error(reason), &HeaderMap::new());
+        let (record, no_headers) = (&exchange.record, HeaderMap::new());
         let answered = loop {
-            let answer = match (this.handler.as_mut().as_pin_mut(), &mut *this.reply) {
-                (Some(handler), _) => {
-                    let polled = current::enter(&exchange.record.work, || handler.poll(cx));
-                    if polled.is_pending() && !is_out_of_time(exchange, this.time_limit, cx) {
-                        return Poll::Pending;
-                    }
-                    // The handler may still own the request, and so a clone of its permit.
-                    this.handler.set(None);
-                    match polled {
-                        Poll::Ready(Ok(response)) => exchange.answer(response),
-                        Poll::Ready(Err(error)) => break Err(error),
-                        Poll::Pending => refuse(Reason::Closed),
-                    }
-                }
-                (None, Some(reply)) => {
-                    let is_reply = ready!(reply.poll(&exchange.record, cx));
-                    this.reply.take().expect(POLLED_AGAIN).answer(exchange, is_reply)
-                }
-                (None, None) => refuse(Reason::Refused),
+            if let Some(ahead) = this.ahead {
+                let whole = ready!(ahead.poll(record, cx));
+                let ahead = this.ahead.take().expect(POLLED_AGAIN);
+                break Ok(exchange.after_reading_ahead(*ahead, whole));
+            }
+            let Some(handler) = this.handler.as_mut().as_pin_mut() else {
+                break Ok(exchange.refuse(&record.work.scope().error(Reason::Refused), &no_headers));
             };
-            match answer {
-                Answer::Ready(head, body) => break Ok(exchange.send(head, body)),
-                Answer::ReplyOrRefusal(head, body, error) => {
-                    let reply =
-                        PossibleReply { head, body: Box::pin(body), frames: Vec::new(), error };
-                    *this.reply = Some(Box::new(reply));
-                }
+            let answer = match current::enter(&record.work, || handler.poll(cx)) {
+                Poll::Ready(answer) => Ok(answer),
+                Poll::Pending => Err(ready!(poll_time_limit(exchange, this.time_limit, cx))),
+            };
+            // The handler may still own the request, and so a clone of its permit.
+            this.handler.set(None);
+            match answer.map(|answer| answer.map(|response| exchange.answer(response))) {
+                Ok(Ok(Answer::Ready(response))) => break Ok(response),
+                Ok(Ok(Answer::Closed(ahead))) => *this.ahead = Some(ahead),
+                Ok(Err(handlers_error)) => break Err(handlers_error),
+                Err(out_of_time) => break Ok(exchange.refuse(&out_of_time, &no_headers)),
             }
         };
+        let answered = answered.map(|response| exchange.send(response));
         (*this.time_limit, *this.exchange) = (None, None);
         Poll::Ready(answered)
     }
 }
 
-/// Whether the server is about to cut a request that has no answer yet. If not, the task is woken
-/// when it is.
-fn is_out_of_time(
+/// Gives the error with which to refuse a request that has no answer yet, once it may wait no longer.
+fn poll_time_limit(
     exchange: &Exchange,
     limit: &mut Option<Box<TimeLimit>>,
     cx: &mut Context<'_>,
-) -> bool {
+) -> Poll<ShutdownInProgress> {
     let (record, scope) = (&exchange.record, exchange.layer.scope());
+    record.register_sender(cx);
     // Our answer would lack the router's CORS headers, and an EventSource on another origin gives up
     // at such an answer. It comes back if its connection is cut.
-    if !exchange.is_outermost || record.client.is_cross_origin {
-        return false;
+    if !record.was_notified() || record.client.is_cross_origin {
+        return Poll::Pending;
     }
-    record.register_sender(cx);
+    if let Some(error) = record.work.error().filter(|_| record.work.is_endless()) {
+        return Poll::Ready(error);
+    }
     // With the layer alone nothing is ever cut, and the framework waits for the handler.
-    if !record.has_news() || !scope.cuts_at_the_end() {
-        return false;
+    if !exchange.is_outermost || !scope.cuts_at_the_end() {
+        return Poll::Pending;
     }
     let limit = limit
         .get_or_insert_with(|| Box::new(TimeLimit { changed: scope.changed(), deadline: None }));
@@ -148,35 +130,11 @@ fn is_out_of_time(
     if limit.deadline.as_ref().map(|deadline| deadline.at) != due {
         limit.deadline = due.map(|due| record.deadline_at(due));
     }
-    limit.deadline.as_ref().is_some_and(Deadline::has_passed)
-}
-
-impl<B: Body<Data = Bytes, Error: Into<BoxError>>> PossibleReply<B> {
-    /// Reads the body until it is known whether it is a single reply.
-    fn poll(&mut self, record: &Record, cx: &mut Context<'_>) -> Poll<bool> {
-        loop {
-            let polled = self.body.as_mut().poll_frame(cx);
-            if record.ended_with().is_some() || self.frames.len() == MOST_FRAMES_IN_A_REPLY {
-                return Poll::Ready(false);
-            }
-            match ready!(polled) {
-                Some(Ok(frame)) => self.frames.push(frame),
-                end => return Poll::Ready(end.is_none()),
-            }
-        }
+    if !limit.deadline.as_ref().is_some_and(Deadline::has_passed) {
+        return Poll::Pending;
     }
-
-    fn answer(self, exchange: &Exchange, is_reply: bool) -> Answer<B> {
-        drop(self.body);
-        if is_reply {
-            Answer::Ready(
-                self.head,
-                ShutdownBody::of_tail(&exchange.record, Tail::of(self.frames), true),
-            )
-        } else {
-            exchange.refuse(&self.error, &self.head.headers)
-        }
-    }
+    record.note_out_of_time();
+    Poll::Ready(scope.error(Reason::Closed))
 }
 
 impl<F, B> fmt::Debug for ResponseFuture<F, B> {

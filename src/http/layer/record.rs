@@ -1,8 +1,6 @@
 //! The one record of a request, which every layer that the request passes through shares.
 //!
-//! The record owns the request's [`Work`], and so its one ticket. The request counts for as long as
-//! anything has a handle to the record: its handler's future, its own body, its response's body, a
-//! chunk that has not been written, or its WebSocket.
+//! The numbers in comments are those of the invariants in the [module above](super).
 
 use std::any::Any;
 use std::mem;
@@ -14,16 +12,21 @@ use std::time::Duration;
 use futures_util::task::AtomicWaker;
 use tokio::time::Instant;
 
+use super::name::Name;
 use crate::http::format::{BodyEnding, Client};
-use crate::registry::{Reason, Site};
+use crate::registry::{Describe, Reason, Site, Waiting, catch_panic};
 use crate::schedule::plan::{self, Stage};
 use crate::schedule::{driver, timer::Timer};
 use crate::scope::{ShutdownInProgress, Ticket};
-use crate::stream::{Owner, Work};
+use crate::stream::{Cut, Owner, Work};
 use crate::sync::Mutex;
 
-/// What a connection that carries one request at a time can do for that request.
+/// What a connection of ours can do for a request. All but the first need a connection that carries
+/// one request at a time.
 pub(crate) trait Transport: Send + Sync {
+    /// Has the client make a new connection for its next request. What is under way may finish.
+    fn send_away(&self);
+
     /// Whether the connection can end with a reset, which its client cannot take for a clean end.
     fn can_reset(&self) -> bool;
 
@@ -58,10 +61,6 @@ pub(super) struct State {
     pub(super) ending: Option<BodyEnding>,
     /// A layer has refused the request, and runs the handler only for its headers.
     pub(super) is_refused: bool,
-    /// A layer has put a refusal in place of the handler's response.
-    pub(super) has_refusal: bool,
-    /// It is an event stream that was refused, and that is sure to end cleanly.
-    pub(super) is_clean_refusal: bool,
     /// Some layer's body is following the stream. The layers outside it leave the stream alone.
     pub(super) is_scanned: bool,
     /// Waking it drops the body, for a stream that shares its connection with others.
@@ -69,18 +68,21 @@ pub(super) struct State {
     /// Its connection has been given the whole body, and may have moved on to another request.
     pub(super) is_handed_over: bool,
     flush_timeout: Option<Timer>,
-    lifetime: Option<Timer>,
 }
 
 pub(crate) struct Record {
     pub(crate) work: Arc<Work>,
     pub(crate) client: Client,
     pub(super) state: Mutex<State>,
-    transport: Option<Weak<dyn Transport>>,
+    name: Name,
+    began: coarsetime::Instant,
+    connection: Option<Weak<dyn Transport>>,
+    /// Whether the response's body was pending at its last poll. It only goes into logs and reports.
+    pub(super) is_body_pending: AtomicBool,
 
     // The task that sends the response registers its waker and then reads these. Whoever changes one
-    // then wakes it. `AtomicWaker` orders the two sides, and SeqCst keeps that easy to see.
-    has_news: AtomicBool,
+    // then wakes it (6). `AtomicWaker` orders the two sides, and SeqCst keeps that easy to see.
+    was_notified: AtomicBool,
     unwritten: AtomicUsize,
     awaits_writes: AtomicBool,
     sender: AtomicWaker,
@@ -95,14 +97,18 @@ impl Record {
         ticket: Ticket,
         site: Site,
         client: Client,
-        transport: Option<Weak<dyn Transport>>,
+        name: Name,
+        connection: Option<Weak<dyn Transport>>,
     ) -> Arc<Self> {
         let record = Arc::new_cyclic(|record: &Weak<Self>| Self {
             work: Work::owned(ticket, site, record.clone()),
             client,
             state: Mutex::default(),
-            transport,
-            has_news: AtomicBool::new(false),
+            name,
+            began: coarsetime::Instant::now_without_cache_update(),
+            connection,
+            is_body_pending: AtomicBool::new(false),
+            was_notified: AtomicBool::new(false),
             unwritten: AtomicUsize::new(0),
             awaits_writes: AtomicBool::new(false),
             sender: AtomicWaker::new(),
@@ -111,7 +117,7 @@ impl Record {
         });
         // The ticket may have been closed before it could reach the record.
         if record.work.error().is_some() {
-            record.tell_sender();
+            record.notify();
         }
         record
     }
@@ -126,32 +132,33 @@ impl Record {
         self.state.lock().progress
     }
 
+    /// The connection, if it is ours and carries one request at a time.
     pub(crate) fn transport(&self) -> Option<Arc<dyn Transport>> {
-        self.transport.as_ref()?.upgrade()
+        self.connection.as_ref().filter(|_| self.has_transport())?.upgrade()
     }
 
     pub(crate) fn has_transport(&self) -> bool {
-        self.transport.is_some()
+        self.connection.is_some() && self.client.speaks_http1()
     }
 }
 
-/// Waking the task that sends the response.
+/// Waking the task that sends the response (6).
 impl Record {
     pub(crate) fn register_sender(&self, cx: &Context<'_>) {
         self.sender.register(cx.waker());
     }
 
-    /// Whether something has been closed, or a deadline has passed, since the news was last taken.
-    pub(super) fn has_news(&self) -> bool {
-        self.has_news.load(Ordering::SeqCst)
+    /// Whether something has been closed, or a deadline has passed, since the last notification was taken.
+    pub(super) fn was_notified(&self) -> bool {
+        self.was_notified.load(Ordering::SeqCst)
     }
 
-    pub(super) fn take_news(&self) -> bool {
-        self.has_news() && self.has_news.swap(false, Ordering::SeqCst)
+    pub(super) fn take_notification(&self) -> bool {
+        self.was_notified() && self.was_notified.swap(false, Ordering::SeqCst)
     }
 
-    pub(super) fn tell_sender(&self) {
-        self.has_news.store(true, Ordering::SeqCst);
+    fn notify(&self) {
+        self.was_notified.store(true, Ordering::SeqCst);
         self.sender.wake();
     }
 
@@ -160,15 +167,15 @@ impl Record {
     }
 
     pub(super) fn deadline_at(self: &Arc<Self>, at: Instant) -> Deadline {
-        Deadline { at, _timer: self.timer(at, Self::tell_sender) }
+        Deadline { at, _timer: self.timer(at, |record| record.notify()) }
     }
 
-    fn timer(self: &Arc<Self>, at: Instant, action: fn(&Self)) -> Timer {
+    fn timer(self: &Arc<Self>, at: Instant, action: fn(&Arc<Self>)) -> Timer {
         let record = Arc::downgrade(self);
-        Timer::new(at, move || _ = record.upgrade().inspect(|record| action(record)))
+        Timer::new(at, move || _ = record.upgrade().inspect(action))
     }
 
-    /// If so, the sender is woken when the last of it has been written.
+    /// Whether some of the response has yet to be written. If so, the sender is woken once it has been.
     pub(super) fn has_unwritten(&self) -> bool {
         self.awaits_writes.store(true, Ordering::SeqCst);
         self.unwritten.load(Ordering::SeqCst) > 0
@@ -189,22 +196,8 @@ impl Record {
             state.progress = Progress::Streaming;
         }
         drop(state);
-        if self.work.error().is_some() {
-            self.clone().on_close();
-        }
-    }
-
-    /// The response has turned out to be a stream, so it has metrics and a maximum lifetime.
-    pub(crate) fn become_stream(self: &Arc<Self>) {
-        self.work.become_stream();
-        // Each stream that is counted in its place has a lifetime of its own, but several in turn
-        // would outlast it.
-        if let Some(longest) = self.work.scope().policy().max_lifetime {
-            let timer = self.timer(plan::after(driver::now(), longest), |record| {
-                record.work.close(record.work.scope().error(Reason::LifetimeReached));
-            });
-            let other = self.state.lock().lifetime.replace(timer);
-            drop(other);
+        if self.check_for_close().is_some() {
+            self.notify();
         }
     }
 
@@ -214,10 +207,10 @@ impl Record {
         self.stop_flush_timeout();
     }
 
-    /// The error if the request has been closed. Call it whenever there is news.
+    /// Returns the error if the request has been closed. Call it after each notification.
     ///
-    /// The news may be only that a stream of its handler's was closed. That has started the flush
-    /// timeout too, in case the client had stalled. This call shows that it has not.
+    /// The close of a stream that the handler tracked also starts the flush timeout, in case the client
+    /// has stopped reading (7). This call shows that it has not, so it stops that timeout.
     pub(crate) fn check_for_close(self: &Arc<Self>) -> Option<ShutdownInProgress> {
         if self.work.error().is_none() {
             self.stop_flush_timeout();
@@ -226,16 +219,22 @@ impl Record {
         self.work.error().inspect(|_| self.start_flush_timeout())
     }
 
-    /// Notes that the stream is being ended with this error, and fails the request's body with it.
-    pub(super) fn end_stream(self: &Arc<Self>, error: &ShutdownInProgress) {
-        self.work.close(error.clone());
+    /// Notes that the response is being ended or refused with this error, and fails the request's body
+    /// with it. A request that was never admitted counts as refused only now, since it might have been
+    /// answered.
+    pub(crate) fn end_with(self: &Arc<Self>, error: &ShutdownInProgress) {
+        self.work.close(error);
         self.start_flush_timeout();
-        self.end_request(error);
+        if self.ended_with.set(error.clone()).is_ok() && self.work.was_refused() {
+            self.work.scope().refuse();
+        }
+        self.reader.wake();
     }
 
-    fn end_request(&self, error: &ShutdownInProgress) {
-        self.ended_with.get_or_init(|| error.clone());
-        self.reader.wake();
+    pub(super) fn log_refusal(&self) {
+        let (scope, path) = (self.work.scope(), self.name.path());
+        let (name, stage) = (&*scope.policy().name, scope.stage());
+        catch_panic(|| tracing::debug!(scope = name, %stage, path, "refused a request"));
     }
 
     pub(crate) fn ended_with(&self) -> Option<&ShutdownInProgress> {
@@ -249,16 +248,8 @@ impl Record {
 
     /// Why an end of the handler's own output would be a cut, if it would be one.
     pub(crate) fn cut_short(&self) -> Option<ShutdownInProgress> {
-        self.started_cut().unwrap_or_else(|| self.work.error().or_else(|| self.close_under_way()))
-    }
-
-    /// `None` if nothing that the handler started was cut or refused, and `Some(None)` if what was cut
-    /// has an ending of its own. Otherwise it gives the error.
-    pub(super) fn started_cut(&self) -> Option<Option<ShutdownInProgress>> {
-        self.work.with(|state| match &state.started.cut {
-            Some(cut) => Some((!cut.has_own_ending).then(|| cut.error.clone())),
-            None => state.started.refusal.clone().map(Some),
-        })
+        let closed = || self.work.error().or_else(|| self.close_under_way());
+        self.work.with_cuts(|cuts| cuts.most_telling()).map_or_else(closed, Cut::into_error)
     }
 
     /// A large close takes several turns. It may reach a stream that feeds this response before it
@@ -269,7 +260,7 @@ impl Record {
         Some(scope.error(Reason::Closed))
     }
 
-    pub(crate) fn start_flush_timeout(self: &Arc<Self>) {
+    fn start_flush_timeout(self: &Arc<Self>) {
         let is_due =
             |state: &State| state.progress == Progress::Streaming && state.flush_timeout.is_none();
         if is_due(&self.state.lock()) {
@@ -289,7 +280,19 @@ impl Record {
         self.progress() == Progress::Overdue
     }
 
-    fn give_up(&self) {
+    /// Keeps the request's name for the last report, which comes after the request is gone.
+    pub(super) fn note_out_of_time(&self) {
+        self.work.scope().note_out_of_time(self.describe().as_slice());
+    }
+
+    /// The flush timeout has passed.
+    fn give_up(self: &Arc<Self>) {
+        // If all that was closed is a stream that some task has since dropped, the client holds nothing up.
+        if self.work.with_cuts(|cuts| cuts.closed_and_held == 0) && self.check_for_close().is_none()
+        {
+            return;
+        }
+        self.note_out_of_time();
         let mut state = self.state.lock();
         if state.progress != Progress::Streaming {
             return;
@@ -299,10 +302,10 @@ impl Record {
         let is_written = state.is_handed_over && self.unwritten.load(Ordering::SeqCst) == 0;
         drop(state);
 
-        let error = self.work.error().unwrap_or_else(|| self.work.scope().error(Reason::Closed));
-        self.work.close(error.clone());
-        self.end_request(&error);
-        self.tell_sender();
+        self.end_with(
+            &self.work.error().unwrap_or_else(|| self.work.scope().error(Reason::Closed)),
+        );
+        self.notify();
         self.transport().filter(|_| !is_written).inspect(|transport| transport.cut());
         revoker.into_iter().for_each(Waker::wake);
         if !is_scanned {
@@ -321,15 +324,36 @@ impl Record {
     }
 
     pub(super) fn stop_counting(&self) {
-        self.work.change(|state| state.is_held_by_owner = false);
+        self.work.change(|holders| holders.has_owner = false);
     }
 }
 
 impl Owner for Record {
-    fn on_close(self: Arc<Self>) {
-        // The timeout starts here and not in the body, which is never polled if its client has stalled.
+    fn on_close(self: Arc<Self>, reason: Reason) {
+        // A client that opened its next stream on the same connection would never reach another server.
+        if reason == Reason::LifetimeReached && self.progress() == Progress::Streaming {
+            self.connection.iter().filter_map(Weak::upgrade).for_each(|it| it.send_away());
+        }
         self.start_flush_timeout();
-        self.tell_sender();
+        self.notify();
+    }
+}
+
+impl Describe for Record {
+    fn describe(&self) -> Option<Waiting> {
+        let state = self.state.lock();
+        let (progress, is_handed_over) = (state.progress, state.is_handed_over);
+        drop(state);
+        let is_written = self.unwritten.load(Ordering::SeqCst) == 0;
+        let waits_for = match progress {
+            // It was named when it ran out of time.
+            Progress::Overdue => return None,
+            Progress::Handling => "the handler",
+            _ if is_written && is_handed_over => "the handler",
+            _ if is_written && self.is_body_pending.load(Ordering::Relaxed) => "the body",
+            _ => "a client that is not reading",
+        };
+        Some(Waiting { name: self.name.to_string(), age: self.began.elapsed().into(), waits_for })
     }
 }
 
@@ -339,7 +363,7 @@ impl Drop for Record {
     }
 }
 
-/// An instant at which the task that sends the response gets news.
+/// An instant at which the task that sends the response is notified.
 pub(super) struct Deadline {
     pub(super) at: Instant,
     _timer: Timer,

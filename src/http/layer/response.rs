@@ -5,201 +5,179 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, VARY};
 use http::response::Parts;
-use http::{HeaderMap, HeaderValue, Response, StatusCode, Version};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body::{Body, Frame};
 
 use super::body::ShutdownBody;
+use super::read_ahead::ReadAhead;
 use super::record::{Progress, Record};
 use super::settings::ShutdownLayer;
 use super::streaming::Streaming;
 use super::tail::Tail;
 use crate::http::format::{self, Refusal};
-use crate::registry::{Reason, catch_panic};
 use crate::schedule::plan::Stage;
 use crate::scope::{BoxError, ShutdownInProgress};
+use crate::stream::Cut;
 
 /// One request on its way through one layer.
 pub(crate) struct Exchange {
     pub(super) layer: ShutdownLayer,
     pub(crate) record: Arc<Record>,
     pub(super) is_outermost: bool,
-    pub(super) version: Version,
-    /// It is kept for the log, and only for a request that is likely to be refused.
-    pub(super) path: Option<Box<str>>,
 }
 
+type Tracked<B> = Response<ShutdownBody<B>>;
+
 pub(super) enum Answer<B> {
-    Ready(Parts, ShutdownBody<B>),
-    /// A call that is closed already. A single reply still goes out, and a stream is refused in place
-    /// of its head. Only its body can tell which it is.
-    ReplyOrRefusal(Parts, ShutdownBody<B>, ShutdownInProgress),
+    Ready(Tracked<B>),
+    /// It is closed already, and only its body can tell whether it is finished or is to be refused.
+    Closed(Box<ReadAhead<B>>),
 }
 
 impl Exchange {
     pub(super) fn answer<B: Body>(&self, response: Response<B>) -> Answer<B> {
         let (record, (mut head, source)) = (&self.record, response.into_parts());
-        let (is_settled, is_refused) = {
-            let state = record.state.lock();
-            (state.is_scanned || state.has_refusal, state.is_refused)
-        };
-        if is_settled {
-            // A layer further in has dealt with it.
-            return Answer::Ready(head, ShutdownBody::of_source(record, source, None));
+        let ready = |head, body| Answer::Ready(Response::from_parts(head, body));
+        let state = record.state.lock();
+        let (is_scanned, is_refused) = (state.is_scanned, state.is_refused);
+        drop(state);
+        if is_scanned || record.ended_with().is_some() {
+            // A layer further in is following it, or has refused it.
+            return ready(head, ShutdownBody::of_source(record, source, None));
         }
         if let Some(error) = self.refusal_behind(&mut head) {
-            return self.refuse(&error, &head.headers);
+            return Answer::Ready(self.refuse(&error, &head.headers));
         }
 
         let has_length = source.size_hint().exact().is_some();
         let scanner = (!has_length).then(|| self.scanner(&head)).flatten();
         let is_stream = scanner.is_some() || format::websocket::is_upgrade(&head);
-        self.forget_what_the_handler_saw(is_stream || is_refused);
-        let closed = ((is_stream || is_refused) && !record.client.watches_health)
-            .then(|| record.work.error())
-            .flatten();
-        let stream = |scanner| Streaming::new(&self.layer, record.clone(), scanner);
-        match (scanner, closed) {
-            (scanner, None) => {
-                Answer::Ready(head, ShutdownBody::of_source(record, source, scanner.map(stream)))
+        record.work.with_cuts(|cuts| cuts.begin_output(is_stream || is_refused));
+        let may_be_refused = (is_stream || is_refused) && !record.client.watches_health;
+        let closed = may_be_refused.then(|| record.work.error()).flatten();
+        let follow = |scanner: Option<_>| {
+            let stream = scanner.map(|it| Streaming::new(&self.layer, record.clone(), it));
+            ShutdownBody::of_source(record, source, stream)
+        };
+        let Some(error) = closed else { return ready(head, follow(scanner)) };
+
+        // Such a stream is refused with 200 and an ending, which may as well be the handler's own.
+        let is_refused_by_ending = format::refuses_by_ending(&head, &record.client);
+        match scanner {
+            None => Answer::Ready(self.refuse(&error, &head.headers)),
+            _ if is_refused_by_ending && self.handler_chose_an_ending() => {
+                ready(head, follow(scanner))
             }
-            (Some(scanner), Some(error)) if scanner.messages().is_some() && !is_refused => {
-                let body = ShutdownBody::of_source(record, source, Some(stream(scanner)));
-                Answer::ReplyOrRefusal(head, body, error)
-            }
-            (Some(scanner), Some(error)) if format::refuses_by_ending(&head, &record.client) => {
-                self.count_refusal(&error);
-                if !self.handler_chose_an_ending() {
-                    return self.ending_alone(head, &error);
-                }
-                Answer::Ready(head, ShutdownBody::of_source(record, source, Some(stream(scanner))))
-            }
-            (_, Some(error)) => self.refuse(&error, &head.headers),
+            _ if is_refused => Answer::Ready(self.refuse_stream(head, &error)),
+            _ => Answer::Closed(ReadAhead::new(head, follow(scanner), error)),
+        }
+    }
+
+    /// `whole` is the body, if it has ended without waiting.
+    pub(super) fn after_reading_ahead<B>(
+        &self,
+        ahead: ReadAhead<B>,
+        whole: Option<Tail>,
+    ) -> Tracked<B> {
+        let (record, (head, error)) = (&self.record, ahead.into_head());
+        // A body that is only the handler's ending is no answer. Its client can still be sent elsewhere,
+        // unless it is one that needs a 200 or can see a status at the end.
+        let was_cut = record.work.with_cuts(|cuts| cuts.by_owner.is_some());
+        let takes_ending =
+            record.client.is_call() || format::refuses_by_ending(&head, &record.client);
+        match whole.filter(|_| !was_cut || takes_ending) {
+            Some(tail) => Response::from_parts(head, ShutdownBody::of_tail(record, tail)),
+            None => self.refuse_stream(head, &error),
         }
     }
 
     fn scanner(&self, head: &Parts) -> Option<Box<dyn format::Scanner>> {
-        format::scanner(head, &self.record.client, &self.layer.0.declared)
-    }
-
-    fn handler_chose_an_ending(&self) -> bool {
-        self.record.work.with(|state| {
-            let started = &state.started;
-            started.own_endings > 0 || started.cut.as_ref().is_some_and(|cut| cut.has_own_ending)
+        format::scanner(head, &self.record.client, |media_type| {
+            let mut declared = self.layer.0.declared.iter();
+            declared.any(|it| it.as_bytes().eq_ignore_ascii_case(media_type))
+                || self.record.work.is_endless()
         })
     }
 
-    /// The error that the handler has returned as its response, or has turned into a failure that
-    /// would keep its client from coming back.
-    fn refusal_behind(&self, head: &mut Parts) -> Option<ShutdownInProgress> {
-        let noted = || {
-            self.record.work.with(|state| {
-                let cut = state.started.cut.as_ref().map(|cut| &cut.error);
-                state.started.refusal.as_ref().or(cut).cloned()
-            })
-        };
-        let is_unavailable = head.status == StatusCode::SERVICE_UNAVAILABLE;
-        let returned = is_unavailable.then(|| head.extensions.remove()).flatten();
-        returned.or_else(|| format::hides_a_refusal(head, &self.record.client).then(noted)?)
+    fn handler_chose_an_ending(&self) -> bool {
+        self.record.work.with_cuts(|cuts| {
+            cuts.own_endings > 0 || matches!(cuts.most_telling(), Some(Cut::OwnEnding))
+        })
     }
 
-    /// A handler that has answered in spite of an error has dealt with it. But a stream may be made of
-    /// what is left of one that was cut.
-    fn forget_what_the_handler_saw(&self, keeps_cut: bool) {
-        self.record.work.with(|state| {
-            state.started.refusal = None;
-            let keeps_cut = keeps_cut || state.started.has_cut_in_a_task;
-            state.started.cut.take_if(|cut| cut.is_direct && !keeps_cut);
-            // From here on, a cut is direct only if the body has polled it.
-            state.started.cut.iter_mut().for_each(|cut| cut.is_direct = false);
-        });
+    /// The error that the handler has returned as its response, or was given and has turned into a
+    /// failure that would keep its client from coming back.
+    fn refusal_behind(&self, head: &mut Parts) -> Option<ShutdownInProgress> {
+        let given = || self.record.work.with_cuts(|cuts| cuts.given_to_owner());
+        let is_unavailable = head.status == StatusCode::SERVICE_UNAVAILABLE;
+        let returned = is_unavailable.then(|| head.extensions.remove()).flatten();
+        returned.or_else(|| format::hides_a_refusal(head, &self.record.client).then(given)?)
+    }
+
+    /// The refusal in place of the stream that has this head.
+    fn refuse_stream<B>(&self, head: Parts, error: &ShutdownInProgress) -> Tracked<B> {
+        match format::refuses_by_ending(&head, &self.record.client) {
+            true => self.ending_alone(head, error),
+            false => self.refuse(error, &head.headers),
+        }
     }
 
     /// The refusal for this client. `replaced` are the headers of the handler's response.
-    pub(super) fn refuse<B>(&self, error: &ShutdownInProgress, replaced: &HeaderMap) -> Answer<B> {
-        self.count_refusal(error);
-        let keep_cors = |head: &mut Parts| {
-            // Without these, a browser would hide the refusal from the page.
-            for (name, value) in replaced {
-                if name == VARY || name.as_str().starts_with("access-control-") {
-                    head.headers.append(name, value.clone());
-                }
-            }
-        };
-        match format::refusal(&self.record.client, error, self.layer.scope().stage()) {
-            Refusal::Events(mut head) => {
-                keep_cors(&mut head);
-                self.ending_alone(head, error)
-            }
-            Refusal::Whole(response) => {
-                let (mut head, text) = response.into_parts();
-                keep_cors(&mut head);
-                self.record.become_reply();
-                self.record.state.lock().has_refusal = true;
-                Answer::Ready(
-                    head,
-                    ShutdownBody::of_tail(&self.record, Tail::of([Frame::data(text)]), true),
-                )
+    pub(super) fn refuse<B>(&self, error: &ShutdownInProgress, replaced: &HeaderMap) -> Tracked<B> {
+        let record = &self.record;
+        let Refusal { mut head, text } =
+            format::refusal(&record.client, error, record.work.scope().stage());
+        // Without these, a browser would hide the refusal from the page.
+        for (name, value) in replaced {
+            if name == VARY || name.as_str().starts_with("access-control-") {
+                head.headers.append(name, value.clone());
             }
         }
+        let Some(text) = text else { return self.ending_alone(head, error) };
+        record.become_reply();
+        record.end_with(error);
+        record.log_refusal();
+        Response::from_parts(head, ShutdownBody::of_tail(record, Tail::of([Frame::data(text)])))
     }
 
-    /// The head of a stream, with nothing but its ending for a body.
-    fn ending_alone<B>(&self, mut head: Parts, error: &ShutdownInProgress) -> Answer<B> {
+    /// The head of an event stream, with nothing but its ending for a body.
+    fn ending_alone<B>(&self, mut head: Parts, error: &ShutdownInProgress) -> Tracked<B> {
         // There is no source whose bytes would be compressed.
         head.headers.remove(CONTENT_ENCODING);
         let tail = self.scanner(&head).map_or_else(Tail::default, |scanner| {
-            Streaming::new(&self.layer, self.record.clone(), scanner).refuse(error)
+            Streaming::new(&self.layer, self.record.clone(), scanner).end(error, Bytes::new())
         });
-        let mut state = self.record.state.lock();
-        (state.has_refusal, state.is_clean_refusal) = (true, !tail.will_fail());
-        Answer::Ready(head, ShutdownBody::of_tail(&self.record, tail, false))
-    }
-
-    /// A request counts once: as refused or closed, or as the stream of its handler's that was.
-    fn count_refusal(&self, error: &ShutdownInProgress) {
-        let work = &self.record.work;
-        let is_counted = work.with(|it| it.started.was_refused || it.started.cut.is_some());
-        let scope = work.scope();
-        if error.reason() == Reason::Refused && !is_counted {
-            scope.refuse();
-        }
-        work.close(error.clone());
-        let (name, stage, path) = (&*scope.policy().name, scope.stage(), self.path.as_deref());
-        catch_panic(|| tracing::debug!(scope = name, %stage, path, "refused a request"));
+        self.record.log_refusal();
+        Response::from_parts(head, ShutdownBody::of_tail(&self.record, tail))
     }
 
     /// Does what only the outermost layer can, since only it sees the response as it will be sent.
-    pub(super) fn send<B>(
-        &self,
-        mut head: Parts,
-        mut body: ShutdownBody<B>,
-    ) -> Response<ShutdownBody<B>>
+    pub(super) fn send<B>(&self, response: Tracked<B>) -> Tracked<B>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>>,
     {
-        if self.is_outermost {
-            let has_length =
-                body.size_hint().exact().is_some() || head.headers.contains_key(CONTENT_LENGTH);
-            let mut state = self.record.state.lock();
-            let is_ordinary = state.progress == Progress::Handling;
-            if is_ordinary {
-                state.progress = Progress::Replying;
-            }
-            let ends_cleanly = has_length || state.is_clean_refusal;
-            drop(state);
+        if !self.is_outermost {
+            return response;
+        }
+        let (mut head, mut body) = response.into_parts();
+        let has_length =
+            body.size_hint().exact().is_some() || head.headers.contains_key(CONTENT_LENGTH);
+        let mut state = self.record.state.lock();
+        let is_ordinary = state.progress == Progress::Handling;
+        if is_ordinary {
+            state.progress = Progress::Replying;
+        }
+        drop(state);
 
-            let undeclared = (is_ordinary && !has_length)
-                .then(|| (self.layer.clone(), format::media_type(&head.headers).map(Into::into)));
-            body.send_over(self.version, undeclared);
-            // A client that kept its connection would never reach another server. But Node's fetch
-            // takes a chunked body with this header for complete, even if it breaks.
-            if self.version <= Version::HTTP_11
-                && ends_cleanly
-                && head.status != StatusCode::SWITCHING_PROTOCOLS
-                && self.layer.scope().stage() != Stage::Running
-            {
-                head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
-            }
+        body.send(&self.layer, (is_ordinary && !has_length).then_some(&head.headers));
+        // A client that kept its connection would never reach another server. But Node's fetch takes a
+        // chunked body with this header for complete, even if it breaks.
+        if self.record.client.speaks_http1()
+            && has_length
+            && head.status != StatusCode::SWITCHING_PROTOCOLS
+            && self.layer.scope().stage() != Stage::Running
+        {
+            head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Response::from_parts(head, body)
     }

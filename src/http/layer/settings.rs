@@ -26,9 +26,10 @@ const MOST_TYPES_LOGGED: usize = 16;
 /// | A [declared](Self::treat_as_stream) stream | a broken body |
 /// | Anything else | left to finish |
 ///
-/// A request that arrives while draining is served, and its stream is closed with the rest. Once
-/// closing has begun, a stream is refused in place of its head: with 503, with UNAVAILABLE, or, if it
-/// is a GET of events, with 200 and its ending alone.
+/// A request that arrives while draining is served, and its stream is closed with the rest. A body
+/// that ends without waiting is always sent whole. Once closing has begun, any other stream is refused
+/// in place of its head: with 503, with UNAVAILABLE, or, if it is a GET of events, with 200 and its
+/// ending alone.
 ///
 /// An ending goes in only between whole records, and never into a compressed body, so put this
 /// layer inside a compression layer. If the handler has tracked the stream itself and chosen an
@@ -36,9 +37,10 @@ const MOST_TYPES_LOGGED: usize = 16;
 /// [`end_quietly`](crate::Tracked::end_quietly), the client gets that one.
 ///
 /// A handler and its response's body run as [admitted work](crate::Permit::run). The request's
-/// [`Permit`](crate::Permit) is also in its extensions. Taking it from there keeps a drain waiting,
-/// and keeping the extensions does not. Where layers are nested, the request counts once, in the
-/// scope of the innermost.
+/// [`Permit`](crate::Permit) is also in its extensions. A clone of that permit keeps a drain waiting,
+/// and the extensions themselves do not. The permit that you remove from them does so only once the
+/// rest of them has been dropped, so clone it if you keep both. Where layers are nested, the request
+/// counts once, in the scope of the innermost.
 ///
 /// ```
 /// # let streams = stream_shutdown::ShutdownManager::close_immediately();
@@ -55,7 +57,8 @@ pub struct ShutdownLayer(pub(super) Arc<Settings>);
 pub(super) struct Settings {
     pub(super) manager: ShutdownManager,
     pub(super) site: Site,
-    pub(super) predicate: Option<Predicate>,
+    pub(super) select: Option<OfHead<Option<ShutdownManager>>>,
+    pub(super) predicate: Option<OfHead<Verdict>>,
     pub(super) announces: bool,
     pub(super) ending: Option<BodyEnding>,
     /// The media types of `treat_as_stream`.
@@ -63,7 +66,7 @@ pub(super) struct Settings {
     logged_types: Arc<Mutex<Vec<Box<[u8]>>>>,
 }
 
-type Predicate = Arc<dyn Fn(&Parts) -> Verdict + Send + Sync>;
+type OfHead<T> = Arc<dyn Fn(&Parts) -> T + Send + Sync>;
 
 impl ShutdownLayer {
     /// A layer that tracks with this manager or scope.
@@ -72,6 +75,7 @@ impl ShutdownLayer {
         Self(Arc::new(Settings {
             manager: manager.clone(),
             site: Location::caller(),
+            select: None,
             predicate: None,
             announces: false,
             ending: None,
@@ -83,6 +87,24 @@ impl ShutdownLayer {
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
+    }
+
+    /// Chooses a scope for each request from its head. `None` leaves it in the layer's own.
+    ///
+    /// Use it where a layer on a route cannot tell requests apart, as with the methods of a gRPC
+    /// service. Choose scopes below the layer's manager, since a server stops with that manager.
+    ///
+    /// ```
+    /// # let streams = stream_shutdown::ShutdownManager::close_immediately();
+    /// let subscriptions = streams.scope("subscriptions").endless().build();
+    /// let layer = stream_shutdown::http::ShutdownLayer::new(&streams)
+    ///     .select(move |head| head.uri.path().ends_with("/Subscribe").then(|| subscriptions.clone()));
+    /// ```
+    pub fn select(
+        self,
+        select: impl Fn(&Parts) -> Option<ShutdownManager> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|settings| settings.select = Some(Arc::new(select)))
     }
 
     /// Chooses how streamed bodies end, whoever the client is. It also holds for the layers

@@ -1,5 +1,6 @@
 //! Decides what goes on the wire for a response that is a stream, or may turn out to be one.
 
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -9,21 +10,23 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 use http::HeaderMap;
 use http_body::{Body, Frame};
+use tokio::task::coop;
 use tokio::time::Instant;
 
+use super::ready_output::ReadyOutput;
 use super::record::{Deadline, Record};
 use super::settings::ShutdownLayer;
 use super::tail::Tail;
 use crate::http::format::{End, Scanner};
-use crate::manager::{Shutdown, Stages};
+use crate::manager::{Shutdown, ShutdownManager, Stages};
 use crate::registry::{Outcome, Reason};
 use crate::schedule::driver;
 use crate::schedule::plan::Stage;
 use crate::scope::{BoxError, Notice, ShutdownInProgress};
+use crate::stream::Cut;
 
-/// Nothing in the head of a call says whether one reply or a stream will follow. It is taken for a
-/// stream once it begins a second message, or has kept us waiting this long. A reply that comes
-/// through a gateway takes a moment too.
+/// Nothing in the head of a call says whether one reply or a stream will follow. So until it begins a
+/// second message, it may keep us waiting this long. A reply that comes through a gateway takes a moment.
 const LONGEST_REPLY: Duration = Duration::from_millis(250);
 
 /// How long a closed response waits for an ending of its handler's choice to reach it. It is short,
@@ -36,6 +39,7 @@ pub(super) struct Streaming {
     record: Arc<Record>,
     scanner: Box<dyn Scanner>,
     phase: Phase,
+    output: ReadyOutput,
     /// For a stream of health, which is closed by the end of the shutdown and by nothing else.
     until_stopped: Option<Shutdown>,
     /// For a stream that announces draining, and the notice that waits for a boundary.
@@ -44,8 +48,8 @@ pub(super) struct Streaming {
 }
 
 enum Phase {
-    /// It may be a call's single reply, which is never ended early. The deadline is set when it
-    /// first keeps us waiting.
+    /// It may be a finished answer, which is never ended early. The deadline is set when what may be a
+    /// call's single reply first keeps us waiting.
     Undecided(Option<Deadline>),
     Open,
     /// It was closed at that instant, but its source may still end in the handler's own way.
@@ -66,39 +70,33 @@ impl Streaming {
         record: Arc<Record>,
         scanner: Box<dyn Scanner>,
     ) -> Box<Self> {
-        let (settings, may_be_reply) = (&layer.0, scanner.messages().is_some());
+        let stages = || ShutdownManager::of(record.work.scope()).stages();
         let mut this = Box::new(Self {
-            until_stopped: record.client.watches_health.then(|| settings.manager.closed()),
-            stages: settings.announces.then(|| settings.manager.stages()),
+            until_stopped: record.client.watches_health.then(|| layer.0.manager.closed()),
+            stages: layer.0.announces.then(stages),
             notice: None,
-            phase: Phase::Open,
+            phase: Phase::Undecided(None),
+            output: ReadyOutput::default(),
             scanner,
             record,
         });
         this.record.state.lock().is_scanned = true;
         if this.until_stopped.is_some() {
+            this.phase = Phase::Open;
             this.record.work.count_as(Outcome::Uncounted);
             this.record.stop_counting();
             return this;
         }
-        this.record.work.accept_stand_ins();
         this.record.begin_stream();
-        if may_be_reply {
-            this.phase = Phase::Undecided(None);
-        } else {
-            this.record.become_stream();
+        // A call has a stream's metrics and lifetime only once it is known not to be a single reply.
+        if this.scanner.messages().is_none() {
+            this.record.work.become_stream();
         }
         this
     }
 
-    /// Whether it has been found not to be a single reply.
-    fn is_stream(&self) -> bool {
-        !matches!(self.phase, Phase::Undecided(_))
-    }
-
-    /// The ending of a stream that is refused, and whose source is never polled.
-    pub(super) fn refuse(&mut self, error: &ShutdownInProgress) -> Tail {
-        self.end(error, Bytes::new())
+    fn may_be_single_reply(&self) -> bool {
+        self.scanner.messages().is_some_and(|messages| messages <= 1)
     }
 
     pub(super) fn poll<B: Body<Data = Bytes, Error: Into<BoxError>>>(
@@ -106,8 +104,9 @@ impl Streaming {
         mut source: Pin<&mut B>,
         cx: &mut Context<'_>,
     ) -> Poll<Next> {
+        let mut was_pending = false;
         loop {
-            self.check_for_news(cx);
+            self.check_notifications(cx);
             if let Some(next) = self.before_poll() {
                 return Poll::Ready(next);
             }
@@ -118,13 +117,15 @@ impl Streaming {
                 },
                 Poll::Ready(Some(Err(error))) => Next::Last(self.on_error(error.into())),
                 Poll::Ready(None) => Next::Last(self.on_end(None)),
-                Poll::Pending if self.on_pending(cx) => continue,
+                Poll::Pending if self.on_pending(mem::replace(&mut was_pending, true), cx) => {
+                    continue;
+                }
                 Poll::Pending => return Poll::Pending,
             });
         }
     }
 
-    fn check_for_news(&mut self, cx: &mut Context<'_>) {
+    fn check_notifications(&mut self, cx: &mut Context<'_>) {
         while let Some(stages) = &mut self.stages
             && let Poll::Ready(Some(notice)) = stages.poll_next_unpin(cx)
         {
@@ -136,12 +137,12 @@ impl Streaming {
             let reason = if report.forced() { Reason::Forced } else { Reason::Closed };
             self.phase = Phase::Closing(self.record.work.scope().error(reason));
         }
-        if self.record.take_news() && self.until_stopped.is_none() {
-            self.on_news();
+        if self.record.take_notification() && self.until_stopped.is_none() {
+            self.on_notification();
         }
     }
 
-    fn on_news(&mut self) {
+    fn on_notification(&mut self) {
         let closed = self.record.check_for_close();
         match (&self.phase, closed) {
             (Phase::Undecided(Some(deadline)), _) if deadline.has_passed() => self.become_stream(),
@@ -152,7 +153,7 @@ impl Streaming {
                     Phase::Undecided(Some(self.record.deadline_at(latest.min(deadline.at))));
             }
             (Phase::Open, Some(error)) => {
-                self.record.end_stream(&error);
+                self.record.end_with(&error);
                 self.leave_to_handler_or_close(error, driver::now());
             }
             (Phase::LeftToHandler(error, since, deadline), _) if deadline.has_passed() => {
@@ -164,18 +165,19 @@ impl Streaming {
 
     fn become_stream(&mut self) {
         self.phase = Phase::Open;
-        self.record.become_stream();
-        self.on_news();
+        self.record.work.become_stream();
+        self.on_notification();
     }
 
     /// An ending that the handler has chosen wins over ours, if it comes in time.
     fn leave_to_handler_or_close(&mut self, error: ShutdownInProgress, since: Instant) {
-        let patience = self.record.work.with(|state| match &state.started.cut {
-            Some(cut) if cut.has_own_ending && cut.is_direct => OWN_ENDING_IS_OVER,
-            Some(cut) if cut.has_own_ending => OWN_ENDING_ARRIVES,
-            _ if state.started.own_endings > 0 => OWN_ENDING_ARRIVES,
-            _ => Duration::ZERO,
-        });
+        let patience =
+            self.record.work.with_cuts(|cuts| match (&cuts.by_owner, cuts.most_telling()) {
+                (Some(Cut::OwnEnding), _) => OWN_ENDING_IS_OVER,
+                (_, Some(Cut::OwnEnding)) => OWN_ENDING_ARRIVES,
+                _ if cuts.own_endings > 0 => OWN_ENDING_ARRIVES,
+                _ => Duration::ZERO,
+            });
         let until = since + self.within_flush(patience);
         self.phase = match driver::now() < until {
             true => Phase::LeftToHandler(error, since, self.record.deadline_at(until)),
@@ -204,25 +206,48 @@ impl Streaming {
     }
 
     fn announcement(&mut self) -> Option<Bytes> {
-        let notice = self.notice.take().filter(|_| matches!(self.phase, Phase::Open))?;
+        let notice = self
+            .notice
+            .take()
+            .filter(|_| matches!(self.phase, Phase::Undecided(_) | Phase::Open))?;
         let chosen = self.record.state.lock().ending.clone();
         self.scanner.announce(notice.time_left(), &self.record.client, chosen.as_ref())
     }
 
-    /// Returns whether there is news to act on at once.
-    fn on_pending(&mut self, cx: &Context<'_>) -> bool {
-        if let Phase::Undecided(None) = self.phase {
-            self.phase =
-                Phase::Undecided(Some(self.record.deadline_in(self.within_flush(LONGEST_REPLY))));
-        }
+    /// Returns whether to go round again at once. `is_repeated` says that this poll has been here before.
+    fn on_pending(&mut self, is_repeated: bool, cx: &mut Context<'_>) -> bool {
         self.record.register_sender(cx);
-        self.record.has_news()
+        // A source may be pending only because its task has spent its budget. We are then woken again.
+        if matches!(self.phase, Phase::Undecided(_)) && coop::poll_proceed(cx).is_ready() {
+            if self.may_be_single_reply() {
+                if let Phase::Undecided(None) = self.phase {
+                    let deadline = self.record.deadline_in(self.within_flush(LONGEST_REPLY));
+                    self.phase = Phase::Undecided(Some(deadline));
+                }
+            } else {
+                // Some sources yield now and then, and have more at the very next poll. That matters
+                // only if being taken for a stream would end this one.
+                if is_repeated || self.record.work.error().is_none() {
+                    self.become_stream();
+                }
+                return self.record.work.error().is_some() || self.record.was_notified();
+            }
+        }
+        self.record.was_notified()
     }
 
     fn on_data(&mut self, mut chunk: Bytes) -> Next {
+        let was_single = self.may_be_single_reply();
         let boundary = self.scanner.scan(&mut chunk);
-        if !self.is_stream() && self.scanner.messages() > Some(1) {
-            self.become_stream();
+        if let Phase::Undecided(deadline) = &self.phase {
+            // A single reply may be of any size, but only it may have kept us waiting.
+            let is_single = self.may_be_single_reply();
+            self.output.add(if is_single { 0 } else { chunk.len() });
+            if !self.output.is_prompt() || (deadline.is_some() && !is_single) {
+                self.become_stream();
+            } else if was_single && !is_single {
+                self.record.work.become_stream();
+            }
         }
         // Where the status is part of the body, the handler's must not get out if it would hide a cut.
         if let Some(at) = self.scanner.status_at()
@@ -245,36 +270,35 @@ impl Streaming {
         }
     }
 
-    /// Why the end of the source would be a cut, if it would. A single reply is whole, unless a stream
-    /// that was cut may have fed it.
+    /// Why the end of the source would be a cut, if it would. A finished answer is whole in spite of a
+    /// close, unless a stream that was cut may have fed it.
     fn cut_short(&self) -> Option<ShutdownInProgress> {
-        let is_reply =
-            !self.is_stream() && self.scanner.messages() == Some(1) && !self.may_be_fed_by_a_cut();
-        if is_reply || self.until_stopped.is_some() { None } else { self.record.cut_short() }
-    }
-
-    /// Whether its one message may be the start of a stream that was cut, such as the snapshot before
-    /// a subscription's updates. Only a cut that the handler saw before it answered is known not to be.
-    fn may_be_fed_by_a_cut(&self) -> bool {
-        self.record.work.with(|state| {
-            let started = &state.started;
-            started.refusal.is_some()
-                || started.has_cut_in_a_task
-                || started.cut.as_ref().is_some_and(|cut| cut.is_direct)
-        })
+        let is_single_reply = self.scanner.messages() == Some(1);
+        match &self.phase {
+            _ if self.until_stopped.is_some() => None,
+            Phase::Undecided(deadline) if deadline.is_none() || is_single_reply => {
+                self.record.work.with_cuts(|cuts| {
+                    // One message may be the snapshot before a subscription's updates. Only a cut that
+                    // the handler saw before it answered is known to have nothing to do with it.
+                    cuts.before_output.take_if(|_| is_single_reply);
+                    cuts.most_telling()?.into_error()
+                })
+            }
+            _ => self.record.cut_short(),
+        }
     }
 
     fn on_end(&mut self, trailers: Option<HeaderMap>) -> Tail {
         match self.cut_short() {
             Some(error) if !self.scanner.is_between_records() => {
-                self.record.end_stream(&error);
+                self.record.end_with(&error);
                 return Tail::default().then_fail(error.into());
             }
             Some(error) if trailers.as_ref().is_none_or(|it| self.scanner.hides_a_cut(it)) => {
                 return self.end(&error, Bytes::new());
             }
-            Some(error) => self.record.end_stream(&error),
-            None if !self.is_stream() => self.record.become_reply(),
+            Some(error) => self.record.end_with(&error),
+            None if matches!(self.phase, Phase::Undecided(_)) => self.record.become_reply(),
             None => {}
         }
         self.record.work.count_as(Outcome::Finished);
@@ -285,15 +309,15 @@ impl Streaming {
     fn on_error(&mut self, error: BoxError) -> Tail {
         match ShutdownInProgress::find(&*error).or_else(|| self.cut_short()) {
             Some(cut) if self.scanner.is_between_records() => return self.end(&cut, Bytes::new()),
-            Some(cut) => self.record.end_stream(&cut),
+            Some(cut) => self.record.end_with(&cut),
             None => self.record.work.count_as(Outcome::Finished),
         }
         Tail::default().then_fail(error)
     }
 
     /// `before` is the last of the source, which ends at a boundary.
-    fn end(&mut self, error: &ShutdownInProgress, before: Bytes) -> Tail {
-        self.record.end_stream(error);
+    pub(super) fn end(&mut self, error: &ShutdownInProgress, before: Bytes) -> Tail {
+        self.record.end_with(error);
         let chosen = self.record.state.lock().ending.clone();
         let end = self.scanner.end(error, &self.record.client, chosen.as_ref());
         let is_broken = end.is_broken;

@@ -26,8 +26,8 @@ pub(super) struct Tail {
 
 /// hyper discards what it has not written when a body fails. So the error waits for these, in turn.
 enum Wait {
-    /// hyper, or a compressing layer, flushes when a body is pending.
-    ForATurn,
+    /// The body is pending once, because that is when hyper, or a compressing layer, flushes.
+    ForAFlush,
     /// If the client has stalled, the deadline ends this.
     ForWrites(Deadline),
     Pause(Deadline),
@@ -46,7 +46,7 @@ impl Tail {
     }
 
     pub(super) fn then_fail(self, error: BoxError) -> Self {
-        Self { failure: Some((error, Wait::ForATurn)), ..self }
+        Self { failure: Some((error, Wait::ForAFlush)), ..self }
     }
 
     pub(super) fn will_fail(&self) -> bool {
@@ -64,20 +64,14 @@ impl Tail {
     }
 
     /// `record` is given by the outermost layer alone, since only it sees what is written.
-    /// `will_reset` says that the break will reach the client as a reset.
-    pub(super) fn poll(
-        &mut self,
-        record: Option<&Arc<Record>>,
-        will_reset: bool,
-        cx: &mut Context<'_>,
-    ) -> Polled {
+    pub(super) fn poll(&mut self, record: Option<&Arc<Record>>, cx: &mut Context<'_>) -> Polled {
         if let Some(frame) = self.frames.pop_front() {
             return Poll::Ready(Some(Ok(frame)));
         }
         while let Some((_, wait)) = &mut self.failure {
             record.inspect(|record| record.register_sender(cx));
             match (&*wait, record) {
-                (Wait::ForATurn, _) => {
+                (Wait::ForAFlush, _) => {
                     *wait = record.map_or(Wait::Over, Self::wait_for_writes);
                     cx.waker().wake_by_ref();
                     return Poll::Pending;
@@ -89,7 +83,7 @@ impl Tail {
                     return Poll::Pending;
                 }
                 (Wait::ForWrites(_), Some(record))
-                    if will_reset || record.ended_with().is_some() =>
+                    if record.client.sees_a_break_as_a_reset() || record.ended_with().is_some() =>
                 {
                     let pause = record.work.scope().within_flush(PAUSE_BEFORE_BREAK);
                     *wait = Wait::Pause(record.deadline_in(pause));

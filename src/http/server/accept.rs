@@ -2,14 +2,17 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Wake;
 use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::sync::watch;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::listener;
+use crate::http::layer::ShutdownLayer;
 use crate::manager::ShutdownManager;
 use crate::registry::Event;
 use crate::schedule::plan::Stage;
@@ -22,7 +25,32 @@ const HANDSHAKE: Duration = Duration::from_millis(100);
 /// Clients that keep arriving must not keep the listener open for longer than this.
 const LONGEST_SWEEP: Duration = Duration::from_secs(1);
 
-/// When a shutdown closes the port, unless it is over sooner. A reversible drain never closes it.
+/// A client that has just used its connection may have another request on the way, and would not send
+/// that again. So an HTTP/1 connection is closed only once it has been idle this long.
+pub(super) const ONE_MORE_REQUEST: Duration = Duration::from_millis(250);
+
+/// What a server tells its connections.
+#[derive(Default)]
+pub(crate) struct Port {
+    /// It fires whenever HTTP/2 connections are to get GOAWAY, which includes when the port has closed.
+    pub(crate) go_away: Arc<Event>,
+    // Relaxed is enough, because the event's lock orders it.
+    is_closed: AtomicBool,
+}
+
+impl Port {
+    #[cfg(feature = "hyper")]
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn announce_close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+        self.go_away.wake_by_ref();
+    }
+}
+
+/// When a shutdown closes the port, unless nothing is open sooner. A reversible drain never closes it.
 ///
 /// Every client and balancer fails over from a closed port. Few do from one that says no, and none
 /// from an answer that is begun and then cut.
@@ -30,36 +58,61 @@ const LONGEST_SWEEP: Duration = Duration::from_secs(1);
 pub(crate) enum ClosePort {
     WhenDrainingBegins,
     /// So whatever is accepted still has half of the grace period.
-    #[cfg_attr(not(feature = "hyper"), expect(dead_code))]
+    #[cfg(feature = "hyper")]
     HalfwayThroughGrace,
     AtTheEnd,
 }
 
 impl ClosePort {
+    /// A predicate has a say in every request, so it must get to see them.
+    pub(crate) fn for_layer(self, layer: &ShutdownLayer) -> Self {
+        if layer.has_predicate() { Self::AtTheEnd } else { self }
+    }
+
     fn time(self, status: Status) -> Option<Instant> {
         let plan = status.plan.filter(|_| status.is_shutting_down())?;
         match self {
-            _ if status.stage == Stage::Stopped => Some(plan.began),
+            _ if status.is_idle || status.stage == Stage::Stopped => Some(plan.began),
             Self::WhenDrainingBegins => Some(plan.drain_at),
-            Self::HalfwayThroughGrace => Some(plan.drain_at + (plan.close_at - plan.drain_at) / 2),
+            #[cfg(feature = "hyper")]
+            Self::HalfwayThroughGrace => Some(plan.halfway()),
             Self::AtTheEnd => None,
         }
+    }
+
+    /// Keeps a shutdown draining while requests can still arrive, so that none is admitted only to be
+    /// refused. The receiver turns true when it is time to close the port, and the server drops it once
+    /// its idle connections have closed too.
+    ///
+    /// This is a task with a time limit, because the server's future may be left unpolled while its
+    /// owner awaits the shutdown.
+    pub(super) fn hold_draining(self, manager: &ShutdownManager) -> watch::Receiver<bool> {
+        let (manager, hold) = (manager.clone(), manager.as_scope().hold());
+        let (is_time, receiver) = watch::channel(false);
+        tokio::spawn(async move {
+            tokio::select! {
+                () = manager.until_the_time(|status| self.time(status)) => is_time.send_modify(|it| *it = true),
+                () = is_time.closed() => {}
+            }
+            let _ = timeout(LONGEST_SWEEP + ONE_MORE_REQUEST, is_time.closed()).await;
+            drop(hold);
+        });
+        receiver
     }
 }
 
 /// Gives each connection, and what comes with it, to `serve` until it is time to close the port.
 pub(super) async fn accept<Io: 'static, With>(
-    manager: &ShutdownManager,
     incoming: impl Stream<Item = (Io, With)>,
-    close_port: ClosePort,
+    is_time_to_close: &mut watch::Receiver<bool>,
     mut serve: impl FnMut((Io, With)),
 ) {
     let mut incoming = pin!(incoming.fuse());
-    let mut time_to_close = pin!(manager.until_the_time(|status| close_port.time(status)));
+    let mut time_to_close = pin!(is_time_to_close.changed());
     loop {
         tokio::select! {
             biased;
-            () = &mut time_to_close => break,
+            _ = &mut time_to_close => break,
             Some(connection) = incoming.next() => serve(connection),
         }
     }

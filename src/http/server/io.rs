@@ -12,8 +12,32 @@ use super::linger::Linger;
 use crate::registry::Listener;
 use crate::scope::Scope;
 
-/// How HTTP/2 begins, and how TLS does, which may have HTTP/2 inside.
-const HTTP2_OPENINGS: [&[u8]; 2] = [b"PRI", &[0x16]];
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const TLS_HANDSHAKE: u8 = 0x16;
+
+/// What a client's first bytes say that it speaks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Protocol {
+    /// So far they are this much of HTTP/2's preface.
+    Unknown(usize),
+    Http1,
+    Http2,
+    /// It may have either inside.
+    Tls,
+}
+
+impl Protocol {
+    fn learn(&mut self, input: &[u8]) {
+        let Self::Unknown(matched) = *self else { return };
+        let rest = &HTTP2_PREFACE[matched..];
+        *self = match input {
+            [TLS_HANDSHAKE, ..] if matched == 0 => Self::Tls,
+            _ if input.starts_with(rest) => Self::Http2,
+            _ if rest.starts_with(input) => Self::Unknown(matched + input.len()),
+            _ => Self::Http1,
+        };
+    }
+}
 
 /// A connection whose reads and writes all fail once its [`Connections`](super::Connections) are cut.
 #[pin_project]
@@ -24,8 +48,7 @@ pub struct Connection<T> {
     // There is one for each direction, since the two halves may belong to different tasks.
     reader_cut: Listener,
     writer_cut: Listener,
-    /// Unknown until the client has said something.
-    may_be_http2: Option<bool>,
+    pub(super) protocol: Protocol,
     /// Present once our half is closed and the client's is awaited.
     lingering: Option<Box<Linger>>,
     scope: Scope,
@@ -38,7 +61,7 @@ impl<T> Connection<T> {
             io,
             reader_cut: cut.clone(),
             writer_cut: cut.clone(),
-            may_be_http2: None,
+            protocol: Protocol::Unknown(0),
             lingering: None,
             scope: scope.clone(),
             _counted: counted,
@@ -86,10 +109,7 @@ impl<T: AsyncRead> AsyncRead for Connection<T> {
         fail_if_cut(this.reader_cut, cx)?;
         let before = buf.filled().len();
         ready!(this.io.poll_read(cx, buf))?;
-        this.may_be_http2.get_or_insert_with(|| {
-            let first = &buf.filled()[before..];
-            HTTP2_OPENINGS.iter().any(|opening| first.starts_with(opening))
-        });
+        this.protocol.learn(&buf.filled()[before..]);
         Poll::Ready(Ok(()))
     }
 }
@@ -126,7 +146,9 @@ impl<T: AsyncRead + AsyncWrite> AsyncWrite for Connection<T> {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.lingering.is_none() {
             ready!(self.as_mut().writer(cx)?.poll_shutdown(cx))?;
-            if self.may_be_http2 != Some(true) || self.scope.stage().is_open() {
+            if matches!(self.protocol, Protocol::Unknown(0) | Protocol::Http1)
+                || self.scope.stage().is_open()
+            {
                 return Poll::Ready(Ok(()));
             }
         }

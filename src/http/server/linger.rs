@@ -14,7 +14,7 @@ use crate::schedule::plan;
 
 /// A client that has been silent this long is taken to have stopped sending.
 #[cfg(feature = "hyper")]
-pub(crate) const SILENCE: Duration = Duration::from_secs(1);
+pub(super) const SILENCE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Linger {

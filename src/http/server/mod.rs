@@ -29,7 +29,5 @@ pub(crate) mod websocket;
 pub(crate) use self::accept::ClosePort;
 pub use self::connections::{Connections, Incoming};
 pub use self::io::Connection;
-#[cfg(feature = "axum")]
-pub(crate) use self::linger::SILENCE;
 #[cfg(any(feature = "hyper", feature = "tonic"))]
 pub use self::serve::Serve;

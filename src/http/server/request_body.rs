@@ -8,6 +8,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
 use crate::http::layer::Record;
+use crate::registry::poll_budget;
 use crate::scope::{BoxError, ShutdownInProgress};
 
 /// It keeps its request counted, so a drain waits for a task that has been handed the request.
@@ -44,9 +45,8 @@ impl<B: Body<Error: Into<BoxError>>> Body for RequestBody<B> {
             this.record.register_reader(cx);
         }
         // This is read last, because the reset that follows a close looks like a clean end.
-        this.record
-            .ended_with()
-            .map_or(polled, |error| Poll::Ready(Some(Err(for_a_call(error.clone())))))
+        let Some(error) = this.record.ended_with() else { return polled };
+        poll_budget(cx).map(|()| Some(Err(for_a_call(error.clone()))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -2,109 +2,122 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake};
+use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use futures_util::future::maybe_done;
 use futures_util::{FutureExt, Stream};
 #[cfg(feature = "hyper")]
 use hyper_util::{rt::TokioExecutor, server::conn::auto::Builder};
+use tokio::time::timeout;
 
-use super::accept::{self, ClosePort};
+use super::accept::{self, ClosePort, ONE_MORE_REQUEST, Port};
 use super::connections::Connections;
-use crate::http::layer::ShutdownLayer;
 use crate::lifecycle::{self, Lifecycle};
 use crate::manager::ShutdownManager;
-use crate::registry::Event;
 use crate::schedule::plan::Stage;
 use crate::scope::ShutdownReport;
 
 /// A server, from `axum::serve`, `hyper::serve` or `tonic::serve`. It resolves with the report after
 /// its manager's shutdown, and not before, even if its listener has ended.
 ///
+/// `Framework` says who runs its connections. Leave it out, or write `tonic::Serve` for tonic's.
+///
 /// # Errors
 ///
-/// Only if tonic's server was given settings for hyper. A listener that fails is logged and tried
-/// again.
+/// None at present. A listener that fails is logged and tried again.
 ///
 /// # Cancel safety
 ///
 /// Dropping it closes the listener and cuts every connection. It does not shut the manager down.
 #[must_use = "a server does nothing unless it is awaited or registered"]
-pub struct Serve {
+pub struct Serve<Framework = Hyper> {
     manager: ShutdownManager,
-    settings: Settings,
-    /// It is called, with the settings as they then are, when the server is first polled.
-    start: Option<Box<dyn FnOnce(Settings) -> lifecycle::Server + Send>>,
+    /// It is taken when the server is first polled.
+    unstarted: Option<Box<Unstarted<Framework>>>,
     running: lifecycle::Server,
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Settings {
+struct Unstarted<Framework> {
+    framework: Framework,
     accepts_only_while_running: bool,
-    /// It is absent if the framework runs its own connections.
-    #[cfg(feature = "hyper")]
-    pub(crate) hyper: Option<Builder<TokioExecutor>>,
-    has_unusable_builder: bool,
+    /// It is called with the two above, as they then are.
+    start: Box<dyn FnOnce(Framework, bool) -> lifecycle::Server + Send>,
 }
 
-impl Serve {
-    /// `start` makes the function that serves one connection. It is given the settings, the set to
-    /// add each connection to, and the event at which they are to get GOAWAY.
-    pub(crate) fn new<
-        Io: Send + 'static,
-        With: Send + 'static,
-        F: FnMut((Io, With)) + Send + 'static,
-    >(
-        layer: &ShutdownLayer,
+pub(crate) use self::private::Hyper;
+
+mod private {
+    /// We drive the connections, with this builder.
+    #[derive(Debug)]
+    pub struct Hyper(#[cfg(feature = "hyper")] pub(crate) super::Builder<super::TokioExecutor>);
+
+    #[cfg(feature = "hyper")]
+    #[diagnostic::on_unimplemented(
+        message = "tonic does not use hyper's builder",
+        label = "`configure` is for `axum::serve` and `hyper::serve`",
+        note = "set these on the `tonic::transport::Server` that you pass to `serve`"
+    )]
+    pub trait UsesHypersBuilder {
+        fn hyper(&mut self) -> &mut Hyper;
+    }
+
+    #[cfg(feature = "hyper")]
+    #[diagnostic::do_not_recommend]
+    impl UsesHypersBuilder for Hyper {
+        fn hyper(&mut self) -> &mut Hyper {
+            self
+        }
+    }
+}
+
+impl<Framework: Send + 'static> Serve<Framework> {
+    /// `start` makes the function that serves one connection. It is given the framework's settings, the
+    /// set to add each connection to, and what tells the connections when to go.
+    pub(crate) fn new<Io: Send + 'static, With: Send + 'static, F>(
+        manager: ShutdownManager,
         incoming: impl Stream<Item = (Io, With)> + Send + 'static,
         close_port: ClosePort,
-        start: impl FnOnce(Settings, Connections, Arc<Event>) -> F + Send + 'static,
-    ) -> Self {
-        let manager = layer.manager().clone();
+        framework: Framework,
+        start: impl FnOnce(Framework, Connections, Arc<Port>) -> F + Send + 'static,
+    ) -> Self
+    where
+        F: FnMut((Io, With)) + Send + 'static,
+    {
         let connections = CutOnDrop(Connections::new(&manager));
         // A lifecycle waits for this, even if the server was spawned and not registered.
         let counted = manager.as_scope().servers().subscribe();
-        // A predicate has a say in every request, so it must get to see them.
-        let close_port = if layer.has_predicate() { ClosePort::AtTheEnd } else { close_port };
 
-        let run = async move |settings: Settings| {
+        let run = async move |framework, only_while_running| {
             let (connections, _counted) = (connections, counted);
-            if settings.has_unusable_builder {
-                let message = "tonic does not use hyper's builder: set these on its `Server`";
-                return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-            }
-            let (manager, go_away) = (connections.0.manager(), Arc::<Event>::default());
-            let only_while_running = settings.accepts_only_while_running;
-            let serve = start(settings, connections.0.clone(), go_away.clone());
+            let (manager, port) = (connections.0.manager(), Arc::<Port>::default());
+            let close_port =
+                if only_while_running { ClosePort::WhenDrainingBegins } else { close_port };
+            let serve = start(framework, connections.0.clone(), port.clone());
             let mut accepting = pin!(maybe_done(async {
-                if !only_while_running {
-                    accept::accept(manager, incoming, close_port, serve).await;
-                } else if has_started(manager).await {
-                    accept::accept(manager, incoming, ClosePort::WhenDrainingBegins, serve).await;
+                let mut is_time_to_close = close_port.hold_draining(manager);
+                if !only_while_running || has_started(manager).await {
+                    accept::accept(incoming, &mut is_time_to_close, serve).await;
                 }
-                go_away.wake_by_ref();
+                port.announce_close();
+                // By then a connection has closed, or has brought a request that counts by itself.
+                let last_requests = manager.as_scope().within_flush(ONE_MORE_REQUEST);
+                let _ = timeout(last_requests, connections.0.closed()).await;
             }));
             tokio::select! {
-                () = accept::send_connections_away(manager.as_scope(), &go_away) => {}
+                () = accept::send_connections_away(manager.as_scope(), &port.go_away) => {}
                 never = accepting.as_mut().then(|()| std::future::pending()) => never,
             }
             Ok(connections.0.flush_after(accepting).await)
         };
-        let start = Box::new(|settings| run(settings).boxed());
+        let start =
+            Box::new(|framework, only_while_running| run(framework, only_while_running).boxed());
+        let unstarted = Unstarted { framework, accepts_only_while_running: false, start };
         Self {
             manager,
-            settings: Settings::default(),
-            start: Some(start),
+            unstarted: Some(Box::new(unstarted)),
             running: std::future::pending().boxed(),
         }
-    }
-
-    /// Says that we drive the connections, with this builder.
-    #[cfg(feature = "hyper")]
-    pub(super) fn driven_by(mut self, builder: Builder<TokioExecutor>) -> Self {
-        self.settings.hyper = Some(builder);
-        self
     }
 
     /// Changes hyper's settings, such as HTTP/2 keep-alive, header limits, a header timeout, or one
@@ -123,14 +136,18 @@ impl Serve {
     /// # }
     /// ```
     ///
-    /// tonic's `Server` has these settings itself, so `tonic::serve` fails if it is given this.
+    /// tonic's `Server` has these settings itself, so this does not compile for `tonic::serve`.
     #[cfg(feature = "hyper")]
     pub fn configure(
         mut self,
         change: impl FnOnce(Builder<TokioExecutor>) -> Builder<TokioExecutor>,
-    ) -> Self {
-        self.settings.hyper = self.settings.hyper.map(change);
-        self.settings.has_unusable_builder = self.settings.hyper.is_none();
+    ) -> Self
+    where
+        Framework: private::UsesHypersBuilder,
+    {
+        if let Some(Hyper(builder)) = self.unstarted.as_mut().map(|it| it.framework.hyper()) {
+            *builder = change(builder.clone());
+        }
         self
     }
 
@@ -148,7 +165,7 @@ impl Serve {
     /// # }
     /// ```
     pub fn accept_only_while_running(mut self) -> Self {
-        self.settings.accepts_only_while_running = true;
+        self.unstarted.iter_mut().for_each(|it| it.accepts_only_while_running = true);
         self
     }
 
@@ -177,18 +194,18 @@ impl Drop for CutOnDrop {
     }
 }
 
-impl Future for Serve {
+impl<Framework> Future for Serve<Framework> {
     type Output = io::Result<ShutdownReport>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Some(start) = self.start.take() {
-            self.running = start(std::mem::take(&mut self.settings));
+        if let Some(it) = self.unstarted.take() {
+            self.running = (it.start)(it.framework, it.accepts_only_while_running);
         }
         self.running.poll_unpin(cx)
     }
 }
 
-impl fmt::Debug for Serve {
+impl<Framework> fmt::Debug for Serve<Framework> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Serve").field("manager", &self.manager).finish_non_exhaustive()
     }

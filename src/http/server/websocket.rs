@@ -1,8 +1,11 @@
 //! The one way in which a WebSocket is closed.
 //!
 //! The handler has the socket's two halves, and uses them directly. At the close we take the writing
-//! half from it, so that the Close frame goes out whatever the handler is doing. The handler keeps
-//! the reading half, and so gets every message that the client has sent, and then its reply.
+//! half from it, so that the Close frame goes out whatever the handler is doing. The handler still gets
+//! every message that the client has sent, and then its reply.
+//!
+//! The socket stays open until that reply comes. A proxy such as nginx closes its client's connection
+//! as soon as we close ours, and a client that is behind then loses the messages that it had not read.
 //!
 //! The halves are those of an HTTP/1 connection of ours where there is one, and otherwise those of
 //! the socket that `axum::websocket` wraps.
@@ -23,10 +26,6 @@ use crate::schedule::plan::Stage;
 use crate::scope::ShutdownInProgress;
 use crate::stream::RevocableCell;
 
-/// The client waits for us to close our half. A handler that is reading gets this long to end the
-/// handshake in the usual order first.
-const HANDLER_ENDS_HANDSHAKE: Duration = Duration::from_millis(250);
-
 /// We cannot see a handler's task, so it gets this long to clean up after it has dropped its socket.
 const CLEAN_UP: Duration = Duration::from_millis(250);
 
@@ -40,10 +39,12 @@ pub(crate) trait Writer: Send {
     fn finish(&mut self) -> impl Future<Output = ()> + Send;
 }
 
-pub(crate) trait Reader: Send {
-    /// Discards input until the client has closed or fallen silent. Closing a connection that has
-    /// unread input would reset it, and the client could lose our last frames.
-    fn discard_the_rest(&mut self) -> impl Future<Output = ()> + Send;
+pub(crate) trait Reader: Send + Sized {
+    /// Waits until the client has sent its Close or has gone, and keeps nothing from the handler.
+    fn await_close(
+        half: &RevocableCell<Self>,
+        handler_is_done: impl Future<Output = ()> + Send,
+    ) -> impl Future<Output = ()> + Send;
 }
 
 pub(crate) struct Halves<R, W> {
@@ -81,7 +82,7 @@ pub(crate) fn share<R, W>(reader: R, writer: W) -> (HandlerEnd<R, W>, Closer<R, 
 
 /// Counts the request as a stream that ends by itself when its socket is dropped.
 pub(crate) fn begin(record: &Arc<Record>) {
-    record.become_stream();
+    record.work.become_stream();
     record.work.count_as(Outcome::Finished);
     record.begin_stream();
 }
@@ -123,25 +124,21 @@ impl<R: Reader, W: Writer> Closer<R, W> {
             }
         };
 
-        record.start_flush_timeout();
-        halves.is_closing.store(true, Ordering::Relaxed);
-        let mut writer = tokio::select! {
-            biased;
-            writer = halves.writer.take_when(W::is_between_messages) => writer,
-            // It has let go in the middle of a message, and no Close frame can follow that.
-            () = handler_is_done.clone() => return,
+        let handshake = async {
+            halves.is_closing.store(true, Ordering::Relaxed);
+            let mut writer = tokio::select! {
+                biased;
+                writer = halves.writer.take_when(W::is_between_messages) => writer,
+                // It has let go in the middle of a message, and no Close frame can follow that.
+                () = handler_is_done.clone() => return,
+            };
+            // The handler may have to read before the client will.
+            let answer = R::await_close(&halves.reader, handler_is_done.clone());
+            tokio::join!(writer.send_close(&error), answer);
+            writer.finish().await;
         };
-        writer.send_close(&error).await;
-        let _ = timeout(HANDLER_ENDS_HANDSHAKE, handler_is_done.clone()).await;
-        writer.finish().await;
-
-        handler_is_done.await;
-        let rest = async {
-            if let Some(mut reader) = halves.reader.take_if(|_| true, Waker::noop()) {
-                reader.discard_the_rest().await;
-            }
-            drop(writer);
-        };
-        tokio::join!(rest, sleep(scope.within_flush(CLEAN_UP)));
+        let cleaned_up = handler_is_done.clone().then(|()| sleep(scope.within_flush(CLEAN_UP)));
+        // If the handler has let go first, the request may not be closed, and so has no timeout running.
+        let _ = tokio::join!(timeout(scope.policy().flush_timeout, handshake), cleaned_up);
     }
 }

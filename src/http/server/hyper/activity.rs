@@ -7,20 +7,26 @@ use futures_util::task::AtomicWaker;
 use tokio::time::Instant;
 
 use crate::http::layer::{Record, Transport, Unwritten};
+use crate::http::server::accept::ONE_MORE_REQUEST;
+use crate::schedule::plan::Stage;
+use crate::scope::Scope;
 use crate::sync::Mutex;
 
 pub(super) struct Activity {
     can_reset: bool,
+    pub(super) scope: Scope,
     pub(super) state: Mutex<State>,
-    /// The connection's task, which is woken to cut it.
+    /// The connection's task, which is woken to cut it or to send it away.
     pub(super) task: AtomicWaker,
 }
 
-/// All but the first two fields are about HTTP/1 alone.
+/// All but the first three fields are about HTTP/1 alone.
 #[derive(Default)]
 pub(super) struct State {
     pub(super) has_had_request: bool,
     pub(super) is_http2: bool,
+    /// The port has closed, or a stream has reached its lifetime, so the connection is to close too.
+    pub(super) is_leaving: bool,
 
     /// Requests whose response bodies hyper has not finished with.
     open: usize,
@@ -47,10 +53,9 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn begin_request(&mut self, has_body: bool, is_last_request: bool) {
+    pub(super) fn begin_request(&mut self, has_body: bool) {
         self.open += 1;
-        (self.is_in_head, self.may_be_uploading) = (false, has_body);
-        (self.is_last_request, self.is_streamed) = (is_last_request, false);
+        (self.is_in_head, self.is_streamed, self.may_be_uploading) = (false, false, has_body);
     }
 
     fn is_answering(&self) -> bool {
@@ -58,7 +63,8 @@ impl State {
     }
 
     /// Input that follows a request with a body may be the rest of that body, and not a new head.
-    pub(super) fn note_input(&mut self) {
+    pub(super) fn note_input(&mut self, is_http2: bool) {
+        self.is_http2 = is_http2;
         self.is_in_head |= !self.is_answering() && !self.may_be_uploading;
         self.is_streamed &= !self.is_in_head;
     }
@@ -70,9 +76,18 @@ impl State {
 }
 
 impl Activity {
-    pub(super) fn new(can_reset: bool) -> Arc<Self> {
+    pub(super) fn new(can_reset: bool, scope: Scope) -> Arc<Self> {
         let state = State { last_used: Some(Instant::now()), ..State::default() };
-        Arc::new(Self { can_reset, state: Mutex::new(state), task: AtomicWaker::new() })
+        Arc::new(Self { can_reset, scope, state: Mutex::new(state), task: AtomicWaker::new() })
+    }
+
+    /// When a connection that carries streamed responses is to close, if a stop is under way.
+    ///
+    /// Such a response cannot say `Connection: close`. Where the port stays open, as in a drain, a client
+    /// that asks for nothing else would keep coming back here until one of its answers was cut.
+    pub(super) fn streams_leave_at(&self) -> Option<Instant> {
+        let is_draining = self.scope.stage() >= Stage::Draining;
+        is_draining.then(|| self.scope.status().plan).flatten().map(|plan| plan.halfway())
     }
 
     /// Everything that hyper had buffered is with the system now. Returns the request of a WebSocket
@@ -94,6 +109,11 @@ impl Activity {
 }
 
 impl Transport for Activity {
+    fn send_away(&self) {
+        self.state.lock().is_leaving = true;
+        self.task.wake();
+    }
+
     fn can_reset(&self) -> bool {
         self.can_reset
     }
@@ -103,11 +123,14 @@ impl Transport for Activity {
     }
 
     fn finish_response(&self, unwritten: Unwritten, was_closed: bool) {
+        // A client that has been told to come back later needs no time for one more request. Nor does
+        // one whose next request could begin too late to have half of the grace period.
+        let is_late = |at| was_closed || at <= Instant::now() + ONE_MORE_REQUEST;
+        let is_late = self.streams_leave_at().is_some_and(is_late);
         let mut state = self.state.lock();
         state.open -= 1;
         state.unflushed.push(unwritten);
-        // Its client has just been told to come back later, and not at once.
-        state.is_last_request |= was_closed;
+        state.is_last_request |= state.is_leaving || (is_late && state.is_streamed);
     }
 
     fn cut(&self) {

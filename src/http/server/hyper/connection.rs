@@ -20,29 +20,29 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use super::activity::Activity;
+use super::activity::{Activity, State};
 use super::socket::Socket;
 use crate::http::format;
 use crate::http::layer::{Record, ResponseFuture, ShutdownBody, ShutdownLayer};
+use crate::http::server::accept::{ONE_MORE_REQUEST, Port};
 use crate::http::server::io::Connection;
 use crate::http::server::websocket;
 use crate::registry::{Listener, catch_panic};
 use crate::schedule::plan::Stage;
-use crate::scope::{BoxError, Scope};
+use crate::scope::BoxError;
 
 /// How long a new connection has to send its first request.
 const FIRST_REQUEST: Duration = Duration::from_secs(30);
 
-/// When the shutdown ends, an HTTP/1 connection is closed only once it has been idle this long. A
-/// client that is using it may have another request on the way, and would not send that again.
-const ONE_MORE_REQUEST: Duration = Duration::from_millis(250);
+/// How long an HTTP/2 connection that has missed that time has to act on its GOAWAY.
+const AFTER_GOAWAY: Duration = Duration::from_secs(1);
 
 pub(super) fn run<Io, F, B, E>(
     builder: Arc<Builder<TokioExecutor>>,
     io: Connection<Io>,
     layer: ShutdownLayer,
     handler: impl Fn(Request<Incoming>, &Arc<Record>) -> F + Send + 'static,
-    go_away: Listener,
+    port: Arc<Port>,
 ) -> impl Future<Output = ()> + Send
 where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -50,8 +50,8 @@ where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     E: Into<BoxError> + 'static,
 {
-    let activity = Activity::new((io.get_ref() as &dyn Any).is::<TcpStream>());
-    let mut watch = Watch::new(activity.clone(), io.scope().clone(), go_away);
+    let activity = Activity::new((io.get_ref() as &dyn Any).is::<TcpStream>(), io.scope().clone());
+    let mut watch = Watch::new(activity.clone(), port);
     let socket = Socket::new(io, activity.clone(), &builder);
     let service = service_fn(move |request| call(&activity, &layer, request, &handler));
 
@@ -60,10 +60,9 @@ where
         poll_fn(|cx| {
             loop {
                 if let Poll::Ready(result) = hyper.poll_unpin(cx) {
-                    catch_panic(|| {
-                        _ = result
-                            .inspect_err(|error| tracing::trace!(%error, "a connection failed"))
-                    });
+                    if let Err(error) = result {
+                        catch_panic(|| tracing::trace!(%error, "a connection failed"));
+                    }
                     return Poll::Ready(());
                 }
                 match ready!(watch.poll(cx)) {
@@ -90,15 +89,14 @@ where
 {
     let (version, is_connect) = (request.version(), request.method() == Method::CONNECT);
     let http1 = (version <= Version::HTTP_11).then(|| activity.clone());
-    let is_last_request = layer.scope().stage() == Stage::Stopped;
     let mut state = activity.state.lock();
     state.has_had_request = true;
     if http1.is_some() {
-        state.begin_request(!request.body().is_end_stream(), is_last_request);
+        state.begin_request(!request.body().is_end_stream());
     }
     drop(state);
 
-    let transport = http1.as_ref().map(|activity| Arc::downgrade(activity) as _);
+    let transport = Some(Arc::downgrade(activity) as _);
     ResponseFuture::start(layer, request, transport, handler).map_ok(move |response| {
         let Some(activity) = http1 else { return response.map(ShutdownBody::revocable) };
         let (head, body) = response.into_parts();
@@ -120,9 +118,8 @@ where
 }
 
 enum Action {
-    /// On HTTP/2 this sends GOAWAY. On HTTP/1 it closes the connection at once if it is idle, and
-    /// otherwise after the response. It must not come before a response's head, because hyper would
-    /// then mark even a stream `Connection: close`.
+    /// On HTTP/2 this sends GOAWAY. On HTTP/1 it closes the connection, and we ask for it only when that
+    /// is idle. Otherwise hyper would mark even a stream `Connection: close`.
     ShutDownGracefully,
     Drop,
 }
@@ -130,22 +127,20 @@ enum Action {
 /// Decides when the connection should end.
 struct Watch {
     activity: Arc<Activity>,
-    scope: Scope,
+    port: Arc<Port>,
     go_away: Listener,
     owes_goaway: bool,
-    is_stopped: bool,
     is_shutting_down: bool,
     first_request: Option<Pin<Box<Sleep>>>,
     idle: Option<Pin<Box<Sleep>>>,
 }
 
 impl Watch {
-    fn new(activity: Arc<Activity>, scope: Scope, go_away: Listener) -> Self {
+    fn new(activity: Arc<Activity>, port: Arc<Port>) -> Self {
         Self {
-            is_stopped: scope.stage() == Stage::Stopped,
             activity,
-            scope,
-            go_away,
+            go_away: port.go_away.listen(),
+            port,
             owes_goaway: false,
             is_shutting_down: false,
             first_request: Some(Box::pin(sleep(FIRST_REQUEST))),
@@ -158,31 +153,34 @@ impl Watch {
         self.activity.task.register(cx.waker());
         while self.go_away.poll_fired(cx).is_ready() {
             self.go_away.rearm();
-            (self.owes_goaway, self.is_stopped) = (true, self.scope.stage() == Stage::Stopped);
+            self.owes_goaway = true;
+            let is_leaving = self.port.is_closed() || self.activity.scope.stage() == Stage::Stopped;
+            self.activity.state.lock().is_leaving |= is_leaving;
         }
         let state = self.activity.state.lock();
-        let (is_cut, has_had_request) = (state.is_cut, state.has_had_request);
-        let (is_http2, is_streamed) = (state.is_http2, state.is_streamed);
+        let State { is_cut, has_had_request, is_http2, is_leaving, is_streamed, .. } = *state;
         let idle_since = state.idle_since();
         drop(state);
 
         self.first_request.take_if(|_| has_had_request);
-        if is_cut
-            || self.first_request.as_mut().is_some_and(|timer| timer.poll_unpin(cx).is_ready())
-        {
+        let is_silent = self.first_request.as_mut().is_some_and(|it| it.poll_unpin(cx).is_ready());
+        if is_cut || (is_silent && (!is_http2 || self.is_shutting_down)) {
             return Poll::Ready(Action::Drop);
         }
-        // A streamed response cannot say `Connection: close`. A client that only asks for those would
-        // keep coming back here, and never reach the next server, until one of its answers was cut.
-        let must_move_on = || is_streamed && self.scope.stage() >= Stage::Draining;
+        if is_silent {
+            // Without a GOAWAY, its client could not tell whether a request that it has just sent was run.
+            self.first_request = Some(Box::pin(sleep(AFTER_GOAWAY)));
+        }
         let is_due = match idle_since {
             _ if self.is_shutting_down => false,
-            _ if is_http2 => self.owes_goaway,
-            None => must_move_on(),
-            Some(last_used) if self.is_stopped || must_move_on() => {
-                last_used.is_none_or(|at| self.has_been_idle(at, cx))
+            _ if is_http2 => self.owes_goaway || is_leaving || is_silent,
+            None => false,
+            Some(None) => true,
+            Some(Some(last_used)) if is_leaving => self.may_close(last_used, last_used, cx),
+            Some(Some(last_used)) => {
+                let leave_at = is_streamed.then(|| self.activity.streams_leave_at()).flatten();
+                leave_at.is_some_and(|leave_at| self.may_close(last_used, leave_at, cx))
             }
-            Some(_) => false,
         };
         if !is_due {
             return Poll::Pending;
@@ -193,8 +191,9 @@ impl Watch {
         Poll::Ready(Action::ShutDownGracefully)
     }
 
-    fn has_been_idle(&mut self, since: Instant, cx: &mut Context<'_>) -> bool {
-        let deadline = since + self.scope.within_flush(ONE_MORE_REQUEST);
-        self.idle.insert(Box::pin(sleep_until(deadline))).poll_unpin(cx).is_ready()
+    /// Whether an idle connection may close now. If not, the task is woken when it may.
+    fn may_close(&mut self, last_used: Instant, not_before: Instant, cx: &mut Context<'_>) -> bool {
+        let due = not_before.max(last_used + self.activity.scope.within_flush(ONE_MORE_REQUEST));
+        self.idle.insert(Box::pin(sleep_until(due))).poll_unpin(cx).is_ready()
     }
 }

@@ -21,7 +21,7 @@ use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::accept::ClosePort;
-use super::serve::Serve;
+use super::serve::{Hyper, Serve};
 use crate::http::layer::{Record, ShutdownLayer};
 use crate::scope::BoxError;
 
@@ -37,16 +37,21 @@ where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     E: Into<BoxError> + 'static,
 {
-    let close_port = ClosePort::HalfwayThroughGrace;
-    let server =
-        Serve::new(&layer.clone(), incoming, close_port, |settings, connections, go_away| {
-            let builder = Arc::new(settings.hyper.expect("it is set below"));
-            move |(io, handler)| {
-                let (io, go_away) = (connections.wrap(io), go_away.listen());
-                tokio::spawn(connection::run(builder.clone(), io, layer.clone(), handler, go_away));
-            }
-        });
-    server.driven_by(axums_builder())
+    let manager = layer.manager().clone();
+    let close_port = ClosePort::HalfwayThroughGrace.for_layer(&layer);
+    Serve::new(manager, incoming, close_port, Hyper(axums_builder()), |hyper, connections, port| {
+        let builder = Arc::new(hyper.0);
+        move |(io, handler)| {
+            let io = connections.wrap(io);
+            tokio::spawn(connection::run(
+                builder.clone(),
+                io,
+                layer.clone(),
+                handler,
+                port.clone(),
+            ));
+        }
+    })
 }
 
 /// The settings of `axum::serve`, and a timer for those of the user's that need one.

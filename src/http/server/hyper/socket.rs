@@ -16,16 +16,12 @@ use tokio::net::TcpStream;
 
 use super::activity::Activity;
 use super::upgraded::Upgraded;
-use crate::http::server::io::Connection;
+use crate::http::server::io::{Connection, Protocol};
 use crate::http::server::linger::{Linger, SILENCE};
-
-const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 pub(super) struct Socket<T: 'static> {
     io: Io<T>,
     activity: Arc<Activity>,
-    /// What is left of the preface, for as long as the input matches it.
-    preface: Option<&'static [u8]>,
     /// The user's choice, if only one protocol is allowed. hyper-util ignores that setting on a
     /// connection that may be upgraded.
     must_be_http2: Option<bool>,
@@ -60,27 +56,19 @@ impl<T> Socket<T> {
         Self {
             io: Io::Plain(Box::new(io)),
             activity,
-            preface: Some(HTTP2_PREFACE),
             must_be_http2: (http1 != http2).then_some(http2),
             lingering: None,
         }
     }
 
-    /// Finds out which protocol the client speaks, and fails if it is not allowed.
-    fn note_input(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let mut state = self.activity.state.lock();
-        state.note_input();
-        let Some(preface) = self.preface.take() else { return Ok(()) };
-        match preface.strip_prefix(&bytes[..bytes.len().min(preface.len())]) {
-            Some([]) => state.is_http2 = true,
-            Some(rest) => self.preface = Some(rest),
-            None => {}
-        }
-        if self.preface.is_none() && self.must_be_http2 == Some(!state.is_http2) {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                "this version of HTTP is turned off",
-            ));
+    /// Fails if the client speaks a protocol that is not allowed.
+    fn note_input(&self) -> io::Result<()> {
+        let Io::Plain(io) = &self.io else { return Ok(()) };
+        let is_http2 = io.protocol == Protocol::Http2;
+        self.activity.state.lock().note_input(is_http2);
+        if self.must_be_http2 == Some(!is_http2) && !matches!(io.protocol, Protocol::Unknown(_)) {
+            let message = "this version of HTTP is turned off";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
         }
         Ok(())
     }
@@ -105,10 +93,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> AsyncRead for Socket<T> {
     ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         ready!(forward!(self.poll_read(cx, buf)))?;
-        Poll::Ready(match &buf.filled()[before..] {
-            [] => Ok(()),
-            bytes => self.note_input(bytes),
-        })
+        Poll::Ready(if buf.filled().len() > before { self.note_input() } else { Ok(()) })
     }
 }
 

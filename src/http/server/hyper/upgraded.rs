@@ -1,29 +1,40 @@
 //! An HTTP/1 connection that has become a WebSocket, whichever library has upgraded it.
 //!
 //! We follow the frames that the handler writes, so that a Close frame can go in between two of its
-//! messages. What the handler reads is none of our business.
+//! messages, and those that it reads, to know when the client has answered.
 
-use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf, ReadHalf, WriteHalf};
+use tokio::io::{
+    AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf, ReadHalf, WriteHalf,
+};
 
 use crate::http::format::websocket::{FrameScanner, close_frame, is_control_frame};
 use crate::http::layer::Record;
 use crate::http::server::io::Connection;
-use crate::http::server::linger::{Linger, SILENCE};
 use crate::http::server::websocket::{self, HandlerEnd, Reader, Writer};
 use crate::scope::ShutdownInProgress;
+use crate::stream::RevocableCell;
+
+/// How much input we keep, after our Close, for a handler that is not reading.
+const MOST_KEPT: usize = 64 * 1024;
 
 /// The handler's side.
 pub(super) struct Upgraded<T> {
-    socket: HandlerEnd<ReadHalf<Connection<T>>, Frames<T>>,
+    socket: HandlerEnd<Input<T>, Frames<T>>,
+    /// Where the input comes from once we have taken the reading half.
+    passed_on: DuplexStream,
     /// The frames that the handler has written after our Close.
     discarded: FrameScanner,
+}
+
+struct Input<T> {
+    io: ReadHalf<Connection<T>>,
+    received: FrameScanner,
+    to_handler: DuplexStream,
 }
 
 struct Frames<T> {
@@ -35,11 +46,14 @@ impl<T: AsyncRead + AsyncWrite + Send + 'static> Upgraded<T> {
     /// Also starts the task that closes the socket.
     pub(super) fn new(io: Connection<T>, record: Arc<Record>) -> Self {
         let cut = io.until_cut();
-        let (reader, io) = tokio::io::split(io);
-        let (socket, closer) =
-            websocket::share(reader, Frames { io, sent: FrameScanner::default() });
+        let (reader, writer) = tokio::io::split(io);
+        let (to_handler, passed_on) = tokio::io::duplex(MOST_KEPT);
+        let (socket, closer) = websocket::share(
+            Input { io: reader, received: FrameScanner::default(), to_handler },
+            Frames { io: writer, sent: FrameScanner::default() },
+        );
         tokio::spawn(closer.run(record, cut));
-        Self { socket, discarded: FrameScanner::default() }
+        Self { socket, passed_on, discarded: FrameScanner::default() }
     }
 }
 
@@ -63,13 +77,17 @@ fn closed() -> io::Error {
 
 impl<T: AsyncRead> AsyncRead for Upgraded<T> {
     fn poll_read(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let read =
-            self.socket.halves.reader.poll_with(cx, |io, cx| Pin::new(io).poll_read(cx, buf));
-        read.map(|read| read.unwrap_or_else(|| Err(closed())))
+        let before = buf.filled().len();
+        let read = ready!(self.socket.halves.reader.poll_with(cx, |input, cx| {
+            let read = Pin::new(&mut input.io).poll_read(cx, buf);
+            input.received.scan(&buf.filled()[before..]);
+            read
+        }));
+        read.map_or_else(|| Pin::new(&mut self.passed_on).poll_read(cx, buf), Poll::Ready)
     }
 }
 
@@ -127,10 +145,16 @@ impl<T: AsyncRead + AsyncWrite + Send> Writer for Frames<T> {
     }
 }
 
-impl<T: AsyncRead + Send> Reader for ReadHalf<Connection<T>> {
-    async fn discard_the_rest(&mut self) {
-        // The flush timeout is running, and sets the limit.
-        let mut linger = Linger::new(Duration::MAX, SILENCE, SILENCE);
-        poll_fn(|cx| linger.poll(Pin::new(self), cx)).await;
+impl<T: AsyncRead + Send> Reader for Input<T> {
+    /// We read for the handler, which may be waiting for something else.
+    async fn await_close(half: &RevocableCell<Self>, _: impl Future<Output = ()> + Send) {
+        let (mut input, mut buffer) = (half.take_when(|_| true).await, vec![0; 4096]);
+        while !input.received.has_closed()
+            && let Ok(length @ 1..) = input.io.read(&mut buffer).await
+        {
+            input.received.scan(&buffer[..length]);
+            // This fails only if the handler has gone.
+            let _ = input.to_handler.write_all(&buffer[..length]).await;
+        }
     }
 }
