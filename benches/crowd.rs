@@ -92,6 +92,8 @@ async fn grpc_stream(mut client: GrpcClient) -> Ending {
 /// The time from the signal to the exit.
 async fn stop_under(name: &str, connect: impl AsyncFnOnce(SocketAddr) -> Vec<Ending>) -> Duration {
     let mut server = Command::new(std::env::current_exe().unwrap());
+    // In a Kubernetes pod, the default readiness delay would be measured too.
+    server.env_remove("KUBERNETES_SERVICE_HOST");
     let mut server =
         server.env("SERVE", name).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let mut output = BufReader::new(server.stdout.take().unwrap()).lines();

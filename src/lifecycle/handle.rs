@@ -1,14 +1,13 @@
 //! The public handle, to which a program adds its parts.
 
-use std::future::pending;
 use std::time::Duration;
-use std::{fmt, mem};
+use std::{fmt, iter, mem};
 
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use super::hooks::{Hook, Phase};
-use super::parts::{Parts, Registered, Server};
+use super::parts::{Parts, Registered, Server, time_to_stop};
 use super::report::{HookFailure, LifecycleReport};
 use super::run;
 use super::workers::{Stop, Worker};
@@ -42,6 +41,10 @@ impl Lifecycle {
     }
 
     /// Adds a start hook. If it fails or panics, what had started is stopped in reverse.
+    ///
+    /// If a signal arrives while it runs, it has its [phase's time](Self::phase_timeout) to finish,
+    /// within the deadline. No later phase starts, and what had started is stopped. That is a failure
+    /// only if the hook does not finish.
     ///
     /// For a future with another error type, write `async { Ok(future.await?) }`.
     pub fn on_start(
@@ -149,6 +152,9 @@ impl Lifecycle {
     /// dropped, and in [`Phase::STREAMS`] managers are forced.
     ///
     /// By default hooks get ten seconds, and managers as long as their policy says.
+    ///
+    /// Whatever is set here, the phases that stop before [`Phase::STREAMS`] share half of what the
+    /// deadline leaves beyond the managers' own times. That never cuts a phase below half a second.
     pub fn phase_timeout(&self, phase: Phase, timeout: Duration) -> &Self {
         self.parts.lock().phases.entry(phase).or_default().timeout = Some(timeout);
         self
@@ -165,8 +171,12 @@ impl Lifecycle {
     }
 
     /// Starts, waits for a signal, and stops. A second signal [hurries](Self::hurried), and one that
-    /// comes a second or more after that ends the process at once. The signals are those of
-    /// [`shutdown_on_signal`](ShutdownManager::shutdown_on_signal).
+    /// comes a second or more after that ends the process at once. So does a signal that comes after
+    /// this has returned, unless a manager or another lifecycle is listening by then.
+    ///
+    /// The signals, and the readiness delay in a Kubernetes pod, are those of
+    /// [`shutdown_on_signal`](ShutdownManager::shutdown_on_signal). Here that delay takes at most half
+    /// of what the deadline leaves beyond the manager's own times.
     ///
     /// It also stops when a [worker](Self::worker) or a registered server does, or when a registered
     /// manager that is not a scope is shut down directly.
@@ -175,46 +185,45 @@ impl Lifecycle {
     ///
     /// Dropping the future drops the running hooks, workers and servers, and runs no stop hook.
     pub async fn run(self) -> LifecycleReport {
-        let signals = Listener::new().map_err(|error| {
-            self.parts.lock().failures.push(HookFailure::new("signals".into(), error))
-        });
-        let Ok(signals) = signals else { return self.run_until(pending()).await };
+        self.run_until_signal_or(iter::empty::<i32>()).await
+    }
 
-        let hurried = self.hurried.clone();
-        let hurry = async {
-            signals.force_requested().await;
-            hurried.cancel();
-            pending().await
-        };
-        let note_deadline = async {
-            hurried.cancelled().await;
-            signals.note_forced();
-            pending().await
-        };
-        let report = tokio::select! {
-            report = self.run_until(signals.stop_requested()) => report,
-            never = hurry => never,
-            never = note_deadline => never,
-        };
-        if report.hurried {
-            signals.note_forced();
-        }
-        report
+    /// Like [`run`](Self::run), and the `others` count as signals too. Each is tokio's `SignalKind`,
+    /// or a signal's number.
+    ///
+    /// If one cannot be caught, as SIGKILL cannot, nothing starts and the report says why. Windows
+    /// has no other signals.
+    ///
+    /// ```no_run
+    /// # #[cfg(unix)]
+    /// # async fn run(lifecycle: stream_shutdown::lifecycle::Lifecycle) {
+    /// use tokio::signal::unix::SignalKind;
+    ///
+    /// let report = lifecycle.run_until_signal_or([SignalKind::hangup()]).await;
+    /// # }
+    /// ```
+    pub async fn run_until_signal_or(
+        self,
+        others: impl IntoIterator<Item: Into<i32>>,
+    ) -> LifecycleReport {
+        let mut parts = mem::take(&mut *self.parts.lock());
+        let signals = Listener::new(others).unwrap_or_else(|error| {
+            parts.failures.push(HookFailure::new("signals".into(), error));
+            Listener::detached()
+        });
+        run::run(parts, signals.stop_requested(), &signals, self.deadline, self.hurried).await
     }
 
     /// Like [`run`](Self::run), but it stops when `stop` resolves, and does not listen for signals.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> LifecycleReport {
         let parts = mem::take(&mut *self.parts.lock());
-        run::run(parts, stop, self.deadline, self.hurried).await
+        run::run(parts, stop, &Listener::detached(), self.deadline, self.hurried).await
     }
 
     pub(crate) fn register(&self, manager: &ShutdownManager, server: Option<Server>) {
         let scope = manager.as_scope();
-        let (name, timing) = (&scope.policy().name, scope.policy().timing());
-        let stages = [timing.delay, timing.grace, timing.spread].into_iter().flatten();
-        let needs = stages.fold(scope.policy().flush_timeout, Duration::saturating_add);
-        if needs > self.deadline {
-            let deadline = self.deadline;
+        let (name, needs, deadline) = (&scope.policy().name, time_to_stop(manager), self.deadline);
+        if needs > deadline {
             catch_panic(|| {
                 tracing::warn!(
                     scope = &**name,

@@ -17,9 +17,10 @@ pub struct Phase(i32);
 impl Phase {
     /// What everything else needs: pools, caches, telemetry. First to start and last to stop.
     pub const RESOURCES: Self = Self(0);
-    /// What feeds the streams: projections, consumers, schedulers.
+    /// What feeds the streams: projections, consumers, schedulers. It stops after they have.
     pub const WORKERS: Self = Self(1000);
-    /// Where registered managers and servers stop.
+    /// Where registered managers and servers stop. A consumer that must take no new jobs while they
+    /// drain belongs here too.
     pub const STREAMS: Self = Self(2000);
     /// First to stop: withdrawing from a service registry. Its start hooks run before anything is
     /// admitted, so announce from [`Lifecycle::on_ready`](super::Lifecycle::on_ready).
@@ -46,10 +47,10 @@ pub(super) struct Hook<T = ()> {
     pub(super) future: HookFuture<T>,
 }
 
-/// Dropping it drops the hooks that are left.
+/// Hooks that are running, each as a task. Dropping this drops those that have not ended.
 pub(super) struct Running<T = ()> {
     tasks: JoinSet<Result<T, BoxError>>,
-    /// In the order of adding, which is the order of reporting.
+    /// They are in the order in which they were added, so that hooks that hang are reported in it.
     names: Vec<(task::Id, Arc<str>)>,
 }
 
@@ -62,6 +63,10 @@ impl<T: Send + 'static> Running<T> {
 
     pub(super) fn add(&mut self, Hook { name, future }: Hook<T>) {
         self.names.push((self.tasks.spawn(future).id(), name));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
     }
 
     /// The next hook to end, or `None` if none is left. Cancel safe.

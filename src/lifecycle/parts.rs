@@ -9,6 +9,7 @@ use super::hooks::{Hook, Phase};
 use super::report::HookFailure;
 use super::workers::Worker;
 use crate::manager::ShutdownManager;
+use crate::schedule::plan::Timing;
 use crate::scope::ShutdownReport;
 
 #[derive(Default)]
@@ -34,4 +35,12 @@ pub(crate) type Server = BoxFuture<'static, std::io::Result<ShutdownReport>>;
 pub(super) struct Registered {
     pub(super) manager: ShutdownManager,
     pub(super) server: Option<Server>,
+}
+
+/// The longest that a manager's own policy lets it take to stop.
+pub(super) fn time_to_stop(manager: &ShutdownManager) -> Duration {
+    let policy = manager.as_scope().policy();
+    let Timing { delay, grace, spread } = policy.timing();
+    let stages = [delay, grace, spread].into_iter().flatten();
+    stages.fold(policy.flush_timeout, Duration::saturating_add)
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
 use tokio::sync::watch;
+use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use crate::manager::ShutdownManager;
@@ -89,6 +90,8 @@ impl Probes {
     ///
     /// Cancel safe. The checks carry on, for the next probe.
     pub async fn health(&self) -> Result<(), ProbeFailure> {
+        // With no check to wait for, a loop of probes would otherwise never yield to the runtime.
+        consume_budget().await;
         probe(&self.health).await
     }
 
@@ -103,6 +106,7 @@ impl Probes {
     ///
     /// Cancel safe. The checks carry on, for the next probe.
     pub async fn readiness(&self) -> Result<(), ProbeFailure> {
+        consume_budget().await;
         tokio::select! {
             biased;
             status = self.manager.as_scope().until(|status| status.stage != Stage::Running) => {
@@ -138,12 +142,8 @@ struct Check {
 
 impl Check {
     fn new(name: &str, timeout: Duration, start: Start) -> Arc<Self> {
-        Arc::new(Self {
-            name: name.into(),
-            timeout,
-            start,
-            latest: Mutex::new(watch::channel(false).1),
-        })
+        let latest = Mutex::new(watch::channel(false).1);
+        Arc::new(Self { name: name.into(), timeout, start, latest })
     }
 
     async fn passes(self: &Arc<Self>) -> bool {

@@ -1,5 +1,6 @@
 //! Running a lifecycle: starting its phases, waiting for a reason to stop, and stopping them.
 
+use std::collections::BTreeMap;
 use std::future::pending;
 use std::mem;
 use std::pin::pin;
@@ -13,36 +14,42 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::hooks::{Hook, Phase, Running};
-use super::parts::{Hooks, Parts};
+use super::parts::{Hooks, Parts, Registered, time_to_stop};
 use super::report::{HookFailure, LifecycleReport};
 use super::workers::{self, Workers};
 use crate::manager::ShutdownManager;
 use crate::registry::{Tally, catch_panic};
 use crate::schedule::plan::Stage;
 use crate::scope::{Scope, ShutdownReport, Status};
+use crate::signal::Listener;
 
 const DEFAULT_PHASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a phase gets once there is no time left. It covers a forced server's flush and cut.
 const LAST_CHANCE: Duration = Duration::from_millis(500);
 
+const TOO_SLOW: &str = "it did not stop in time";
+
 pub(super) async fn run(
     mut parts: Parts,
     stop: impl Future<Output = ()>,
+    signals: &Listener,
     deadline: Duration,
     hurried: CancellationToken,
 ) -> LifecycleReport {
     let ready = mem::take(&mut parts.ready);
     let mut run = Run::new(parts, hurried.clone());
     let managers = run.managers.clone();
-    let mut stop = pin!(either(stop, any_root_shut_down(managers.clone())));
-    if run.start(stop.as_mut()).await {
+    let (stop, shut_down) = (pin!(stop), pin!(any_root_shut_down(&managers)));
+    let mut stop = future::select(stop, shut_down).map(drop);
+    if run.report.failures.is_empty() && run.start(&mut stop).await {
         run.serve(ready, stop).await;
     }
 
     let began = Instant::now();
     let watchdog = async {
-        let _ = timeout(deadline, hurried.cancelled()).await;
+        let _ = timeout(deadline, signals.force_requested()).await;
+        signals.note_forced();
         hurried.cancel();
         managers.iter().for_each(ShutdownManager::force);
         catch_panic(|| tracing::warn!("out of time: hurrying"));
@@ -51,15 +58,16 @@ pub(super) async fn run(
     let mut report = tokio::select! {
         biased;
         report = watchdog => report,
-        report = run.stop() => report,
+        report = run.stop(deadline, signals.pod_delay()) => report,
     };
     (report.elapsed, report.hurried) = (began.elapsed(), hurried.is_cancelled());
     report
 }
 
 struct Run {
-    /// In the order of starting. Stop hooks that have nothing to stop are removed.
-    phases: Vec<(Phase, Hooks)>,
+    phases: BTreeMap<Phase, Hooks>,
+    /// The phase at which the start was interrupted, and its start hooks that were still running.
+    interrupted: Option<(Phase, Running)>,
     managers: Vec<ShutdownManager>,
     workers: Workers,
     /// The servers, which run from the outset so that probes are answered. At the stop, the wait for
@@ -72,10 +80,15 @@ struct Run {
 
 impl Run {
     fn new(mut parts: Parts, hurried: CancellationToken) -> Self {
+        // If a registration was refused, nothing starts, so no hook has anything to stop.
+        if !parts.failures.is_empty() {
+            parts.phases.clear();
+        }
         parts.phases.entry(Phase::STREAMS).or_default();
         let managers = Vec::from_iter(parts.managers.iter().map(|it| it.manager.clone()));
         let mut run = Self {
-            phases: parts.phases.into_iter().collect(),
+            phases: parts.phases,
+            interrupted: None,
             workers: Workers::new(&managers),
             managers,
             flushes: Running::spawn([]),
@@ -83,14 +96,11 @@ impl Run {
             hurried,
             report: LifecycleReport::new(parts.failures),
         };
-        for registered in parts.managers {
-            match registered.server {
-                Some(server) => {
-                    let name =
-                        format!("server of {}", registered.manager.as_scope().policy().name).into();
-                    run.flushes.add(Hook { name, future: server.err_into().boxed() });
-                }
-                None => run.serverless.push(registered.manager),
+        for Registered { manager, server } in parts.managers {
+            let name = format!("server of {}", manager.as_scope().policy().name).into();
+            match server {
+                Some(server) => run.flushes.add(Hook { name, future: server.err_into().boxed() }),
+                None => run.serverless.push(manager),
             }
         }
         run
@@ -98,36 +108,26 @@ impl Run {
 
     /// Returns whether everything started.
     async fn start(&mut self, mut stop: impl Future<Output = ()> + Unpin) -> bool {
-        let mut going = self.report.failures.is_empty();
-        for (phase, hooks) in &mut self.phases {
-            if !going {
-                hooks.stop.clear();
-                continue;
-            }
-            let known = self.report.failures.len();
+        for (&phase, hooks) in &mut self.phases {
             let mut starting = Running::spawn(hooks.start.drain(..));
-            while going {
+            while !starting.is_empty() {
+                // The stop comes before the hooks, so that no phase starts after it was asked for.
                 tokio::select! {
                     biased;
                     end = self.workers.ended() => note_worker(&mut self.report, end, &mut stop),
-                    result = starting.next() => match result {
-                        None => break,
-                        Some(Ok(())) => continue,
-                        Some(Err(failure)) => self.report.fail(failure),
-                    },
                     () = &mut stop => {}
+                    Some(result) = starting.next() => match result {
+                        Ok(()) => continue,
+                        Err(failure) => self.report.fail(failure),
+                    },
                     Some(result) = self.flushes.next() => self.report.note(result),
                 }
-                going = false;
+                self.interrupted = Some((phase, starting));
+                return false;
             }
-            self.report.note_all(starting.give_up("its start was interrupted"));
-            let failed = &self.report.failures[known..];
-            hooks.stop.retain(|hook| failed.iter().all(|failure| failure.name() != &*hook.name));
-            if going {
-                self.workers.start(*phase, mem::take(&mut hooks.workers));
-            }
+            self.workers.start(phase, mem::take(&mut hooks.workers));
         }
-        going
+        true
     }
 
     /// Opens admission, and waits for a reason to stop.
@@ -155,27 +155,55 @@ impl Run {
 
 /// Stopping the phases in the reverse order, each within its time.
 impl Run {
-    async fn stop(mut self) -> LifecycleReport {
+    async fn stop(mut self, deadline: Duration, pod_delay: Option<Duration>) -> LifecycleReport {
         catch_panic(|| tracing::info!("stopping"));
+        // What the deadline leaves beyond the time that the streams need is spare. Its first half is
+        // for whatever comes before they drain: earlier phases, and a pod's default readiness delay.
+        // Its second half is kept for the phases that follow them.
+        let began = Instant::now();
+        let spare = |needs| (deadline.saturating_sub(needs) / 2).saturating_sub(began.elapsed());
+        let pod_delay = |needs| pod_delay.map(|delay| delay.min(spare(needs)));
+
+        self.finish_starting().await;
+        let streams_limit = self.phases[&Phase::STREAMS].timeout.unwrap_or(Duration::MAX);
+        let slowest = self.managers.iter().map(time_to_stop).max().unwrap_or_default();
         for (phase, hooks) in mem::take(&mut self.phases).into_iter().rev() {
+            let mut limit = hooks.timeout.unwrap_or(DEFAULT_PHASE_TIMEOUT);
+            if phase > Phase::STREAMS {
+                limit = limit.min(spare(slowest.min(streams_limit)).max(LAST_CHANCE));
+            }
             let mut stopping = self.workers.stop(phase);
             hooks.stop.into_iter().for_each(|hook| stopping.add(hook));
-            let limit = sleep(hooks.timeout.unwrap_or(DEFAULT_PHASE_TIMEOUT));
             let hurried = self.hurried.clone();
             let streams = async {
-                if phase == Phase::STREAMS {
-                    self.stop_streams(hooks.timeout).await
-                } else {
-                    Vec::new()
+                match phase {
+                    Phase::STREAMS => self.stop_streams(streams_limit, pod_delay).await,
+                    _ => Vec::new(),
                 }
             };
-            let (mut results, reports) = tokio::join!(finish(stopping, limit, &hurried), streams);
+            let stopping = finish(stopping, sleep(limit), &hurried, TOO_SLOW);
+            let (mut results, reports) = tokio::join!(stopping, streams);
             results.retain(|result| !result.as_ref().is_err_and(workers::is_normal_end));
             self.report.note_all(results);
             reports.into_iter().for_each(|result| self.report.note(result));
         }
         self.note_passivation_failures();
         self.report
+    }
+
+    /// Waits for the start hooks that were interrupted, and removes the stop hooks of whatever has
+    /// not started.
+    async fn finish_starting(&mut self) {
+        let Some((interrupted, starting)) = self.interrupted.take() else { return };
+        let limit = self.phases[&interrupted].timeout.unwrap_or(DEFAULT_PHASE_TIMEOUT);
+        // After a failure they get no time, since they may be waiting for the part that failed.
+        let limit = sleep(if self.report.failures.is_empty() { limit } else { Duration::ZERO });
+        let results = finish(starting, limit, &self.hurried, "its start was interrupted").await;
+        self.report.note_all(results);
+        let has_failed = |name: &str| self.report.failures.iter().any(|it| it.name() == name);
+        for (&phase, hooks) in self.phases.range_mut(interrupted..) {
+            hooks.stop.retain(|hook| phase == interrupted && !has_failed(&hook.name));
+        }
     }
 
     /// A cursor that was not saved is a failure, whether its hook failed or is still running.
@@ -188,25 +216,27 @@ impl Run {
                 let Tally { failed_hooks, running_hooks, .. } = scope.report().total;
                 if let count @ 1.. = failed_hooks + running_hooks {
                     let name = format!("passivation in {}", scope.policy().name).into();
-                    self.report.fail(HookFailure::new(
-                        name,
-                        format!("hooks that did not succeed: {count}"),
-                    ));
+                    let cause = format!("hooks that did not succeed: {count}");
+                    self.report.fail(HookFailure::new(name, cause));
                 }
             }
         }
     }
 
+    /// Managers are forced after `limit`. `pod_delay` gives the default readiness delay of a manager
+    /// that needs so long to stop.
     async fn stop_streams(
         &mut self,
-        limit: Option<Duration>,
+        limit: Duration,
+        pod_delay: impl Fn(Duration) -> Option<Duration>,
     ) -> Vec<Result<ShutdownReport, HookFailure>> {
-        // Parents first, so that a scope follows its parent's plan and does not make its own.
+        // Parents go first, so that a scope follows its parent's plan and does not make its own.
         self.managers.sort_by_key(|manager| manager.as_scope().depth());
         for manager in &self.managers {
-            if !manager.as_scope().status().is_shutting_down() {
-                manager.shutdown();
-            }
+            // A delay that nobody asked for must not be the reason that a manager is forced.
+            let needs = time_to_stop(manager);
+            let delay = pod_delay(needs).map(|delay| delay.min(limit.saturating_sub(needs)));
+            manager.shutdown_with_pod_delay(delay);
         }
         let mut flushes = mem::replace(&mut self.flushes, Running::spawn([]));
         for manager in self.serverless.drain(..) {
@@ -219,18 +249,20 @@ impl Run {
             flushes.add(Hook { name, future: future.boxed() });
         }
         let out_of_time = async {
-            sleep(limit.unwrap_or(Duration::MAX)).await;
+            sleep(limit).await;
             self.managers.iter().for_each(ShutdownManager::force);
             sleep(LAST_CHANCE).await;
         };
-        finish(flushes, out_of_time, &self.hurried).await
+        finish(flushes, out_of_time, &self.hurried, TOO_SLOW).await
     }
 }
 
+/// Waits for hooks to end. Those that run out of time are dropped, and fail with `cause`.
 async fn finish<T: Send + 'static>(
     mut running: Running<T>,
     out_of_time: impl Future<Output = ()>,
     hurried: &CancellationToken,
+    cause: &str,
 ) -> Vec<Result<T, HookFailure>> {
     let mut results = Vec::new();
     let all_ended = async {
@@ -243,11 +275,12 @@ async fn finish<T: Send + 'static>(
         () = out_of_time => {}
         () = hurried.cancelled().then(|()| sleep(LAST_CHANCE)) => {}
     }
-    results.extend(running.give_up("it did not stop in time"));
+    results.extend(running.give_up(cause));
     results
 }
 
-/// A worker may have seen the reason to stop first, as when it reads a stream that has been closed.
+/// Reports a worker that ended early. It is no failure if the stop had been asked for and the worker
+/// only noticed first, as when it reads a stream that has been closed.
 fn note_worker(report: &mut LifecycleReport, end: HookFailure, stop: impl Future<Output = ()>) {
     if !(workers::is_normal_end(&end) && has_resolved(stop)) {
         report.fail(end);
@@ -258,11 +291,7 @@ fn has_resolved(future: impl Future<Output = ()>) -> bool {
     task::unconstrained(future).now_or_never().is_some()
 }
 
-async fn either(one: impl Future<Output = ()>, other: impl Future<Output = ()>) {
-    future::select(pin!(one), pin!(other)).await;
-}
-
-async fn any_root_shut_down(managers: Vec<ShutdownManager>) {
+async fn any_root_shut_down(managers: &[ShutdownManager]) {
     let roots = managers.iter().map(ShutdownManager::as_scope).filter(|scope| scope.depth() == 0);
     let mut shutdowns: FuturesUnordered<_> =
         roots.map(|scope| scope.until(Status::is_shutting_down)).collect();

@@ -11,6 +11,7 @@ use std::task::{Context, Poll};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::task::coop::{Coop, cooperative};
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 
 use super::hooks::{Hook, HookFuture, Phase, Running};
@@ -25,16 +26,17 @@ use crate::stream::{Work, current};
 ///
 /// # Cancel safety
 ///
-/// Cancel safe. Once it has resolved, it resolves at every poll.
+/// Cancel safe. Once it has resolved, it can be awaited again. Like tokio's own futures, it yields to
+/// the runtime now and then, so a loop over it starves no other task.
 #[must_use = "a worker that does not stop is dropped at its phase's timeout, and reported"]
 pub struct Stop {
     requested: CancellationToken,
-    waiting: Pin<Box<WaitForCancellationFutureOwned>>,
+    waiting: Pin<Box<Coop<WaitForCancellationFutureOwned>>>,
 }
 
 impl Stop {
     fn new(requested: CancellationToken) -> Self {
-        Self { waiting: Box::pin(requested.clone().cancelled_owned()), requested }
+        Self { waiting: Box::pin(cooperative(requested.clone().cancelled_owned())), requested }
     }
 
     /// Whether it has resolved. It is also true once the lifecycle has been dropped.

@@ -117,16 +117,18 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// A stop ordered `now`. A readiness delay that is `under_way` does not start again.
+    /// A stop ordered `now`. A readiness delay that is `under_way` does not start again, and only a
+    /// force or a shorter delay cuts it short.
     pub(crate) fn new(
         strength: Strength,
         timing: Timing,
         under_way: Option<Self>,
         now: Instant,
     ) -> Self {
-        let timing = if strength == Strength::Force { Timing::default() } else { timing };
-        let drain_at = after(now, timing.delay.unwrap_or_default());
-        let drain_at = under_way.map_or(drain_at, |plan| plan.drain_at.clamp(now, drain_at));
+        let (timing, under_way) =
+            if strength == Strength::Force { Default::default() } else { (timing, under_way) };
+        let left = under_way.map(|plan| plan.drain_at.saturating_duration_since(now));
+        let drain_at = after(now, timing.delay.into_iter().chain(left).min().unwrap_or_default());
         let close_at = after(drain_at, timing.grace.unwrap_or_default());
         let end_at = after(close_at, timing.spread.unwrap_or_default());
         Self { strength, began: now, drain_at, close_at, end_at }

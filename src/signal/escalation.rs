@@ -1,39 +1,44 @@
-//! What each signal means, given those before it. It is handed the time.
+//! What each signal means, given those before it. The caller passes the time, so tests need no clock.
 
 use std::time::{Duration, Instant};
 
 /// A terminal signals a whole process group, and a wrapper in it passes the same signal on.
 const SAME_SIGNAL_WITHIN: Duration = Duration::from_millis(100);
 
-/// What a force gets to work, before a signal ends the process.
+/// How long a force has to take effect before a further signal ends the process.
 const EXIT_AFTER_FORCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Escalation {
-    first_signal: Option<Instant>,
+    /// The number of the signal that began the stop.
+    pub(super) first_signal: Option<i32>,
+    /// When the latest signal arrived that was not a repeat.
+    last_counted: Option<Instant>,
     forced: Option<Instant>,
 }
 
 impl Escalation {
-    pub(super) fn note_signal(&mut self, now: Instant) {
-        if now.duration_since(*self.first_signal.get_or_insert(now)) > SAME_SIGNAL_WITHIN {
+    pub(super) fn note_signal(&mut self, number: i32, now: Instant) {
+        self.first_signal.get_or_insert(number);
+        if !self.is_repeat(now) && self.last_counted.replace(now).is_some() {
             self.note_forced(now);
         }
+    }
+
+    /// Whether a signal at this time is only a second delivery of the one before.
+    pub(super) fn is_repeat(&self, now: Instant) -> bool {
+        self.last_counted.is_some_and(|last| now.duration_since(last) <= SAME_SIGNAL_WITHIN)
     }
 
     pub(super) fn note_forced(&mut self, now: Instant) {
         self.forced.get_or_insert(now);
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
-        self.first_signal.is_some()
-    }
-
     pub(super) fn is_forced(&self) -> bool {
         self.forced.is_some()
     }
 
-    /// Whether a signal at this time should end the process.
+    /// Whether a force has had its time, so that a signal now should end the process.
     pub(super) fn is_stuck(&self, now: Instant) -> bool {
         self.forced.is_some_and(|forced| now.duration_since(forced) >= EXIT_AFTER_FORCE)
     }
@@ -48,7 +53,7 @@ mod tests {
         let (start, mut escalation) = (Instant::now(), Escalation::default());
         let times = signals.iter().map(|&millis| start + Duration::from_millis(millis));
         times.fold((false, false), |_, now| {
-            escalation.note_signal(now);
+            escalation.note_signal(15, now);
             (escalation.is_forced(), escalation.is_stuck(now))
         })
     }

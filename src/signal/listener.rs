@@ -3,22 +3,34 @@
 //! It has a runtime of its own, so it times signals as they arrive and can end the process while
 //! every worker thread is blocked, or while `main` waits for a blocking task.
 
-use std::sync::mpsc;
-use std::time::Instant;
-use std::{io, thread};
+use std::future::pending;
+use std::sync::{LazyLock, mpsc};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
 
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 
 use super::escalation::Escalation;
-use super::os::Signals;
+use super::os::{self, SIGINT, SIGTERM};
 use crate::registry::catch_panic;
 use crate::sync::Mutex;
 
-/// Empty until the thread runs, and never again.
-static LISTENERS: Mutex<Vec<watch::Sender<Escalation>>> = Mutex::new(Vec::new());
+/// Kubernetes sends SIGTERM while its proxies are still routing to the pod. This is their time to
+/// stop doing so.
+const POD_DELAY: Duration = Duration::from_secs(5);
 
-/// The signals since it was made.
+/// The runtime of the thread that receives signals. It starts with the first listener.
+static RUNTIME: LazyLock<io::Result<Handle>> = LazyLock::new(spawn_thread);
+
+/// The signals that have a handler.
+static INSTALLED: Mutex<Vec<i32>> = Mutex::new(Vec::new());
+
+/// Each listener's state, and the signals that it asked for. The sender is closed once the listener
+/// has been dropped, and is removed when the next one is added.
+static LISTENERS: Mutex<Vec<(watch::Sender<Escalation>, Vec<i32>)>> = Mutex::new(Vec::new());
+
+/// The signals that have arrived since it was made. Dropping it says that its stop is complete.
 pub(crate) struct Listener {
     state: watch::Sender<Escalation>,
     /// Shows that this listener has not been dropped.
@@ -26,62 +38,88 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn new() -> io::Result<Self> {
-        let signals = Signals::install()?;
+    /// A listener that no signal reaches.
+    pub(crate) fn detached() -> Self {
         let (state, _alive) = watch::channel(Escalation::default());
-        let mut listeners = LISTENERS.lock();
-        if listeners.is_empty() {
-            spawn_thread(signals)?;
-        }
-        listeners.retain(|listener| !listener.is_closed());
-        listeners.push(state.clone());
-        Ok(Self { state, _alive })
+        Self { state, _alive }
+    }
+
+    /// Listens for SIGTERM, SIGINT and the `others`.
+    pub(crate) fn new(others: impl IntoIterator<Item: Into<i32>>) -> io::Result<Self> {
+        // A handler cannot be removed, so those that may be refused go before the usual two.
+        let wanted = Vec::from_iter(others.into_iter().map(Into::into).chain([SIGTERM, SIGINT]));
+        wanted.iter().copied().try_for_each(install)?;
+        let (listener, mut listeners) = (Self::detached(), LISTENERS.lock());
+        listeners.retain(|(state, _)| !state.is_closed());
+        listeners.push((listener.state.clone(), wanted));
+        Ok(listener)
     }
 
     pub(crate) async fn stop_requested(&self) {
-        let _ = self.state.subscribe().wait_for(Escalation::is_stopping).await;
+        let _ = self.state.subscribe().wait_for(|state| state.first_signal.is_some()).await;
     }
 
     pub(crate) async fn force_requested(&self) {
         let _ = self.state.subscribe().wait_for(Escalation::is_forced).await;
     }
 
-    /// For a force that no signal asked for.
+    /// Records a force that no signal asked for, so that the next signal can end the process.
     pub(crate) fn note_forced(&self) {
         self.state.send_modify(|state| state.note_forced(Instant::now()));
     }
+
+    /// The default readiness delay, if the first signal was SIGTERM and this is a Kubernetes pod.
+    pub(crate) fn pod_delay(&self) -> Option<Duration> {
+        let is_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty());
+        (is_pod && self.state.borrow().first_signal == Some(SIGTERM)).then_some(POD_DELAY)
+    }
 }
 
-fn spawn_thread(mut signals: Signals) -> io::Result<()> {
+/// Has the thread receive this signal, if it does not already.
+fn install(number: i32) -> io::Result<()> {
+    let _entered = RUNTIME.as_ref().map_err(io::Error::other)?.enter();
+    let mut installed = INSTALLED.lock();
+    if !installed.contains(&number) {
+        let explain = |error| format!("cannot listen for signal {number}: {error}");
+        os::receive(number, deliver).map_err(explain).map_err(io::Error::other)?;
+        installed.push(number);
+    }
+    Ok(())
+}
+
+fn spawn_thread() -> io::Result<Handle> {
     let (started, outcome) = mpsc::channel();
     // The runtime is built on the thread, because the caller's task could not drop one.
-    let receive = move || match Builder::new_current_thread().enable_all().build() {
+    let run = move || match Builder::new_current_thread().enable_all().build() {
         Err(error) => _ = started.send(Err(error)),
         Ok(runtime) => {
-            let _ = started.send(Ok(()));
-            loop {
-                let exit_code = runtime.block_on(signals.next());
-                if deliver(Instant::now()) {
-                    // It runs no exit handler and takes no lock, since any of them may be stuck.
-                    signal_hook::low_level::exit(exit_code);
-                }
-            }
+            let _ = started.send(Ok(runtime.handle().clone()));
+            runtime.block_on(pending())
         }
     };
-    thread::Builder::new().name("shutdown-signals".into()).spawn(receive)?;
+    thread::Builder::new().name("shutdown-signals".into()).spawn(run)?;
     outcome.recv().map_err(io::Error::other)?
 }
 
-/// Returns whether the process should end.
-fn deliver(now: Instant) -> bool {
-    let mut listeners = LISTENERS.lock().clone();
-    // Those that are gone count only while no other is left: the process is then past its shutdown,
-    // and may be stuck on its way out.
-    if listeners.iter().any(|listener| !listener.is_closed()) {
-        listeners.retain(|listener| !listener.is_closed());
+/// Passes a signal to the listeners that asked for it, or ends the process.
+fn deliver(number: i32) {
+    let (now, listeners) = (Instant::now(), LISTENERS.lock().clone());
+    // Every listener must agree. One that has been dropped agrees unless this repeats the signal
+    // that stopped it. A live one agrees only if it asked for this signal, and a force has failed.
+    let mut should_exit = true;
+    for (state, wanted) in listeners {
+        if state.is_closed() {
+            should_exit &= !state.borrow().is_repeat(now);
+        } else if wanted.contains(&number) {
+            catch_panic(|| state.send_modify(|state| state.note_signal(number, now)));
+            should_exit &= state.borrow().is_stuck(now);
+        } else {
+            should_exit = false;
+        }
     }
-    for listener in &listeners {
-        catch_panic(|| listener.send_modify(|state| state.note_signal(now)));
+    if should_exit {
+        // This runs no exit handler and takes no lock, since any of them may be stuck. The code is
+        // the one that a shell reports for a process that the signal has killed.
+        signal_hook::low_level::exit(128 + number);
     }
-    !listeners.is_empty() && listeners.iter().all(|listener| listener.borrow().is_stuck(now))
 }

@@ -1,7 +1,6 @@
 //! Why listening for signals can fail. No test here installs a handler.
 
 use stream_shutdown::{ShutdownManager, Stage};
-use tokio::runtime::Builder;
 
 #[test]
 fn it_is_an_error_outside_a_runtime() {
@@ -11,10 +10,12 @@ fn it_is_an_error_outside_a_runtime() {
     assert_eq!(manager.stage(), Stage::Running);
 }
 
-#[test]
-fn it_is_an_error_on_a_runtime_without_io() {
-    let runtime = Builder::new_current_thread().build().unwrap();
-    let _entered = runtime.enter();
-    let error = ShutdownManager::close_immediately().shutdown_on_signal().unwrap_err();
-    assert_eq!(error.to_string(), "signals need a tokio runtime with I/O enabled");
+#[tokio::test]
+async fn a_signal_that_cannot_be_caught_is_an_error_that_names_it() {
+    // 9 is SIGKILL, and the others are no signals.
+    for number in [9, 0, -1, i32::MAX] {
+        let manager = ShutdownManager::close_immediately();
+        let error = manager.shutdown_on_signal_or([number]).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("cannot listen for signal {number}: ")), "{error}");
+    }
 }

@@ -42,7 +42,7 @@ async fn at_25_seconds_hooks_are_hurried_and_managers_are_forced() {
 async fn each_phase_that_is_left_gets_half_a_second() {
     for deadline in [0, 3] {
         let lifecycle = Lifecycle::with_deadline(secs(deadline));
-        for phase in [Phase::ANNOUNCE, Phase::WORKERS, Phase::RESOURCES] {
+        for phase in [Phase::STREAMS, Phase::WORKERS, Phase::RESOURCES] {
             lifecycle.on_stop(phase, "hangs", pending());
         }
         let report = stop_after(lifecycle, 0).await;
@@ -84,6 +84,39 @@ async fn only_a_timeout_that_was_asked_for_cuts_a_grace_period_short() {
         assert_eq!((report.elapsed(), report.exit_code()), (secs(taken), ExitCode::SUCCESS));
         assert_eq!(report.streams()[0].forced(), timeout.is_some());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_phases_before_the_streams_share_half_of_the_spare_time() {
+    let (lifecycle, journal) = (Lifecycle::with_deadline(secs(13)), Journal::new());
+    let manager = ShutdownManager::builder().grace_period(secs(3)).flush_timeout(secs(2)).build();
+    // It is never polled, so it takes the grace period and the whole flush timeout.
+    let _stream = manager.track(stream::pending::<()>());
+    manager.register_shutdown(&lifecycle);
+    lifecycle.on_stop(Phase::ANNOUNCE.offset(1), "first", journal.hook("first", 3));
+    lifecycle.phase_timeout(Phase::ANNOUNCE, Duration::MAX);
+    lifecycle.on_stop(Phase::ANNOUNCE, "hangs", pending());
+    lifecycle.on_stop(Phase::RESOURCES, "save", journal.hook("save", 3));
+    let report = stop_after(lifecycle, 0).await;
+    assert_eq!(journal.lines(), ["first at 3s", "save at 12s"]);
+    assert_eq!(failures(&report), [r#""hangs" failed: it did not stop in time"#]);
+    assert!(!report.hurried() && !report.streams()[0].forced());
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_spare_time_a_phase_before_the_streams_still_has_half_a_second() {
+    let lifecycle = Lifecycle::new();
+    ShutdownManager::with_grace_period(Duration::MAX).register_shutdown(&lifecycle);
+    lifecycle.on_stop(Phase::ANNOUNCE, "hangs", pending());
+    assert_eq!(stop_after(lifecycle, 0).await.elapsed(), Duration::from_millis(500));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_bounds_a_start_hook_too() {
+    let lifecycle = Lifecycle::with_deadline(secs(3));
+    lifecycle.on_start(Phase::RESOURCES, "hangs", pending());
+    let report = stop_after(lifecycle, 60).await;
+    assert_eq!((report.elapsed(), report.hurried()), (Duration::from_millis(3500), true));
 }
 
 #[test]

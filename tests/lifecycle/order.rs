@@ -71,9 +71,6 @@ fn with_slow_workers(journal: &Journal) -> Lifecycle {
     lifecycle
 }
 
-const UNWOUND: [&str; 4] =
-    ["pool up at 1s", "quick up at 1s", "quick down at 4s", "pool down at 5s"];
-
 #[tokio::test(start_paused = true)]
 async fn a_failed_start_stops_what_had_started_in_reverse_and_is_named() {
     let (journal, logs) = (Journal::new(), Logs::capture());
@@ -87,7 +84,8 @@ async fn a_failed_start_stops_what_had_started_in_reverse_and_is_named() {
     });
     let report = lifecycle.run_until(pending()).await;
     sleep(secs(100)).await;
-    assert_eq!(journal.lines(), UNWOUND);
+    let unwound = ["pool up at 1s", "quick up at 1s", "quick down at 4s", "pool down at 5s"];
+    assert_eq!(journal.lines(), unwound);
     assert_eq!(
         failures(&report),
         [r#""bad" failed: no broker"#, r#""slow" failed: its start was interrupted"#]
@@ -98,11 +96,45 @@ async fn a_failed_start_stops_what_had_started_in_reverse_and_is_named() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stop_during_start_stops_what_had_started() {
+async fn a_stop_during_start_drops_a_hook_after_its_phases_time_and_stops_what_had_started() {
     let journal = Journal::new();
     let report = stop_after(with_slow_workers(&journal), 3).await;
-    assert_eq!(journal.lines(), UNWOUND);
+    let unwound = ["pool up at 1s", "quick up at 1s", "quick down at 14s", "pool down at 15s"];
+    assert_eq!(journal.lines(), unwound);
     assert_eq!(failures(&report), [r#""slow" failed: its start was interrupted"#]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_hook_that_finishes_after_the_stop_is_stopped_and_nothing_more_starts() {
+    let journal = Journal::new();
+    let (lifecycle, noted) = (with_slow_workers(&journal), journal.clone());
+    let manager = ShutdownManager::close_immediately().register_shutdown(&lifecycle);
+    lifecycle.phase_timeout(Phase::WORKERS, secs(20));
+    lifecycle.worker(Phase::WORKERS, "projector", move |_| noted.hook("projector", 0));
+    lifecycle.on_ready("registry", journal.hook("announce", 0));
+    let admits = async {
+        sleep(secs(50)).await;
+        manager.admit().is_ok()
+    };
+    let (report, admits) = tokio::join!(stop_after(lifecycle, 45), admits);
+    let mut lines = journal.lines();
+    lines[3..5].sort();
+    assert_eq!(
+        lines.join(", "),
+        "pool up at 1s, quick up at 1s, slow up at 61s, \
+         quick down at 62s, slow down at 62s, pool down at 63s"
+    );
+    assert_eq!((admits, report.exit_code()), (false, ExitCode::SUCCESS));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_hook_that_fails_after_the_stop_is_named_and_not_stopped() {
+    let (lifecycle, journal) = (Lifecycle::new(), Journal::new());
+    let attempt = journal.hook("attempt", 2);
+    lifecycle.on_start(Phase::RESOURCES, "pool", async { attempt.await.and(Err("no".into())) });
+    lifecycle.on_stop(Phase::RESOURCES, "pool", journal.hook("down", 0));
+    assert_eq!(failures(&stop_after(lifecycle, 1).await), [r#""pool" failed: no"#]);
+    assert_eq!(journal.lines(), ["attempt at 2s"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -170,16 +202,13 @@ async fn a_subscriber_that_panics_skips_no_hook() {
     assert_eq!(journal.lines(), ["pool at 3.5s"]);
 }
 
-#[test]
-fn nothing_starts_if_signals_cannot_be_heard() {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+#[tokio::test(start_paused = true)]
+async fn nothing_starts_if_signals_cannot_be_heard() {
     let (lifecycle, journal) = (Lifecycle::new(), Journal::new());
     lifecycle.on_start(Phase::RESOURCES, "pool", journal.hook("up", 0));
     lifecycle.on_stop(Phase::RESOURCES, "pool", journal.hook("down", 0));
-    let report = runtime.block_on(lifecycle.run());
-    assert_eq!(
-        failures(&report),
-        [r#""signals" failed: signals need a tokio runtime with I/O enabled"#]
-    );
+    let report = lifecycle.run_until_signal_or([signal_hook::consts::SIGSEGV]).await;
+    let [failure] = &failures(&report)[..] else { panic!("{report}") };
+    assert!(failure.starts_with(r#""signals" failed: cannot listen for signal 11: "#), "{failure}");
     assert_eq!(journal.lines(), [""; 0]);
 }

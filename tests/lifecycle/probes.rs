@@ -126,3 +126,13 @@ async fn a_check_that_blocks_its_thread_neither_blocks_the_probe_nor_piles_up() 
     drop(unblock);
     other.shutdown_background();
 }
+
+#[tokio::test]
+async fn a_loop_of_probes_that_answer_at_once_lets_other_tasks_run() {
+    let manager = ShutdownManager::close_immediately();
+    let probes = Probes::new(&manager);
+    assert!(lets_others_run(async || probes.health().await.unwrap()).await);
+    assert!(lets_others_run(async || probes.readiness().await.unwrap()).await);
+    manager.force();
+    assert!(lets_others_run(async || drop(probes.readiness().await.unwrap_err())).await);
+}

@@ -52,3 +52,12 @@ pub async fn stop_after(lifecycle: Lifecycle, seconds: u64) -> LifecycleReport {
 pub fn failures(report: &LifecycleReport) -> Vec<String> {
     report.failures().iter().map(ToString::to_string).collect()
 }
+
+/// Whether another task of a single-threaded runtime runs while `step` is awaited in a loop.
+pub async fn lets_others_run(mut step: impl AsyncFnMut()) -> bool {
+    let other = tokio::spawn(async {});
+    for _ in 0..10_000 {
+        step().await;
+    }
+    other.is_finished()
+}

@@ -181,3 +181,30 @@ async fn one_that_begins_by_tracking_a_stream_is_admitted_while_later_phases_sta
     assert_eq!(journal.lines(), ["subscribed at 0ns", "up at 3s"]);
     assert_eq!((failures(&report), report.exit_code()), (vec![], ExitCode::SUCCESS));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_in_the_streams_phase_is_told_when_they_begin_to_drain() {
+    let (lifecycle, journal) = (Lifecycle::new(), Journal::new());
+    let manager = ShutdownManager::with_grace_period(secs(3));
+    let _stream = manager.track_revocable(stream::pending::<()>());
+    manager.register_shutdown(&lifecycle);
+    noted_worker(&lifecycle, Phase::STREAMS, "consumer", &journal);
+    noted_worker(&lifecycle, Phase::WORKERS, "feeder", &journal);
+    assert_eq!(stop_after(lifecycle, 10).await.exit_code(), ExitCode::SUCCESS);
+    let told = ["consumer is told at 10s", "consumer ends at 11s", "feeder is told at 13s"];
+    assert_eq!(journal.lines()[2..5], told);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_over_a_stop_that_has_resolved_lets_other_tasks_run() {
+    let lifecycle = Lifecycle::new();
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    lifecycle.worker(Phase::WORKERS, "looper", |mut stop| async move {
+        (&mut stop).await;
+        sender.send(stop).map_err(|_| "nobody waits".into())
+    });
+    assert_eq!(stop_after(lifecycle, 1).await.exit_code(), ExitCode::SUCCESS);
+    let mut stop = receiver.await.unwrap();
+    assert!(lets_others_run(async || (&mut stop).await).await);
+    assert!(lets_others_run(async || stop.clone().await).await);
+}

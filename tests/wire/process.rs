@@ -14,6 +14,9 @@ use crate::client::soon;
 
 pub const TOKEN: &str = "a-token-for-tests";
 
+/// If the tests run in a Kubernetes pod, this variable would delay the stop of their processes.
+pub const POD: &str = "KUBERNETES_SERVICE_HOST";
+
 /// Built here, since running one test target alone does not build them.
 static EXAMPLES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
     let mut cargo = std::process::Command::new(env!("CARGO"));
@@ -33,7 +36,7 @@ static EXAMPLES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
 
 pub fn command(example: &str) -> Command {
     let mut command = Command::new(&EXAMPLES[example]);
-    command.env("OPERATOR_TOKEN", TOKEN).kill_on_drop(true);
+    command.env("OPERATOR_TOKEN", TOKEN).env_remove(POD).kill_on_drop(true);
     command
 }
 

@@ -25,7 +25,7 @@ use self::process::{Exit, Process};
 async fn start(recipe: &str, identity: &tls::Identity) -> Process {
     let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_adopting"));
     command.arg(recipe).env("CERT", &identity.certificate).env("KEY", &identity.key);
-    command.kill_on_drop(true);
+    command.env_remove(process::POD).kill_on_drop(true);
     Process::spawn(command).await
 }
 

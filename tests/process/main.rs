@@ -1,0 +1,17 @@
+//! What a whole process does at a real signal. The programs are in `signalled.rs`.
+#![cfg(all(unix, feature = "axum"))]
+
+#[allow(dead_code, reason = "these tests send only a few kinds of request")]
+#[path = "../wire/client.rs"]
+mod client;
+#[allow(dead_code, reason = "only the client uses it")]
+#[path = "../support/events.rs"]
+mod events;
+#[allow(dead_code, reason = "only its `command` is used here")]
+#[path = "../wire/process.rs"]
+mod process;
+mod program;
+
+mod hooks;
+mod pods;
+mod signals;
