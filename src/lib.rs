@@ -45,6 +45,7 @@
 //! | `client` | `client::resume`: a stream that carries on across restarts |
 //! | `lifecycle` | ordered start and stop hooks, workers and probes; part of `axum` and `tonic` |
 //! | `signal` | `shutdown_on_signal`; part of `lifecycle` |
+//! | `serde` | `Config`: the builder's times, read from a file or the environment |
 //! | `metrics` | the gauge `stream_shutdown_open_streams{scope}` and the counter `stream_shutdown_endings_total{scope, reason}` |
 //! | `metrics-024` | the same, for an exporter built on metrics 0.24; `metrics` means 0.25 |
 
@@ -92,6 +93,8 @@ pub mod tonic;
 ))]
 pub mod guide;
 
+#[cfg(feature = "serde")]
+pub use crate::manager::Config;
 pub use crate::manager::{Builder, Shutdown, ShutdownManager, Stages};
 pub use crate::registry::Reason;
 pub use crate::schedule::plan::Stage;

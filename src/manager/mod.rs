@@ -6,12 +6,16 @@ mod builder;
 mod handle;
 
 mod activation;
+#[cfg(feature = "serde")]
+mod config;
 #[cfg(any(feature = "lifecycle", feature = "http"))]
 mod flush;
 mod shutdown;
 mod stages;
 
 pub use self::builder::Builder;
+#[cfg(feature = "serde")]
+pub use self::config::Config;
 pub use self::handle::ShutdownManager;
 pub use self::shutdown::Shutdown;
 pub use self::stages::Stages;
