@@ -75,7 +75,8 @@ pub(crate) fn to_json(error: &ShutdownInProgress) -> String {
 /// # Reading it back in a client
 ///
 /// The retry hint arrives in whole milliseconds. The hand-over address is whatever the peer sent, so
-/// check it before you connect to it.
+/// check it before you connect to it. A reason that this version does not know is read as
+/// [`Reason::Closed`].
 impl ShutdownInProgress {
     /// The error in the headers of a refusal, or in the trailers of a gRPC call. `None` if they hold
     /// none, or a malformed one.
@@ -141,8 +142,9 @@ fn received(
     hand_over: &str,
     server_stays: bool,
 ) -> Option<ShutdownInProgress> {
-    let reason =
-        Reason::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(reason))?;
+    let known = Reason::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(reason));
+    // A later version of the server may have more reasons. Its client should still come back.
+    let reason = known.unwrap_or(Reason::Closed);
     if hand_over.len() > LONGEST_HAND_OVER {
         return None;
     }

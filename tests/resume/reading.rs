@@ -128,11 +128,27 @@ fn letter_case_padding_and_new_fields_make_no_difference() {
 }
 
 #[test]
+fn a_reason_from_a_later_version_is_read_as_closed_with_its_other_details() {
+    let expected = (Reason::Closed, "root".to_owned(), millis(2000), Some("b".to_owned()), true);
+    let headers = headers(&[
+        ("shutdown-reason", b"rebalanced"),
+        ("shutdown-hand-over", b"b"),
+        ("shutdown-server-stays", b"true"),
+    ]);
+    assert_eq!(details(ShutdownInProgress::from_headers(&headers)), expected);
+    let status = Status::with_metadata(Code::Unavailable, "", MetadataMap::from_headers(headers));
+    assert_eq!(details(ShutdownInProgress::from_status(&status)), expected);
+    let data = r#"{"reason":"rebalanced","scope":"root","retry_after_ms":2000,"hand_over":"b",
+        "server_stays":true}"#;
+    assert_eq!(details(ShutdownInProgress::from_event_data(data)), expected);
+}
+
+#[test]
 fn foreign_or_malformed_headers_give_none() {
     assert!(ShutdownInProgress::from_headers(&headers(&[])).is_some());
     let changes: [(&str, &[u8]); 11] = [
         ("shutdown-reason", b""),
-        ("shutdown-reason", b"bored"),
+        ("shutdown-reason", b"%FF"),
         ("shutdown-scope", b""),
         ("shutdown-scope", b"%FF"),
         ("shutdown-hand-over", b"\xff"),
@@ -159,7 +175,7 @@ fn foreign_or_malformed_event_data_gives_none() {
     let good = r#"{"reason":"closed","scope":"root","retry_after_ms":10,"hand_over":null}"#;
     assert!(ShutdownInProgress::from_event_data(good).is_some());
     let changed =
-        [("closed", "bored"), ("\"root\"", "1"), ("10", "-1"), ("10", "1e99"), ("null", "7")]
+        [("\"closed\"", "1"), ("\"root\"", "1"), ("10", "-1"), ("10", "1e99"), ("null", "7")]
             .map(|(from, to)| good.replace(from, to));
     let foreign = ["", "null", "[]", "{}", "[DONE]", &good[..20], &"[".repeat(100_000)];
     for data in changed.iter().map(String::as_str).chain(foreign) {
