@@ -14,15 +14,17 @@ pub(super) enum Failure {
 type AnyError = dyn Error + 'static;
 
 impl Failure {
-    pub(super) fn of(error: &AnyError) -> Self {
-        let chain = || std::iter::successors(Some(error), |&error| error.source());
+    /// `is_open` says that the error came from a stream, and not from the attempt to open one.
+    pub(super) fn of(error: &AnyError, is_open: bool) -> Self {
+        let chain = || std::iter::successors(Some(error), |&error| cause(error));
         let shutdown = ShutdownInProgress::find(error);
         #[cfg(feature = "tonic")]
         let shutdown = shutdown
             .or_else(|| chain().find_map(|e| ShutdownInProgress::from_status(e.downcast_ref()?)));
         match shutdown {
             Some(shutdown) => Self::Shutdown(shutdown),
-            None if chain().any(is_broken_socket) => Self::BrokenConnection,
+            None if chain().any(|it| is_broken_socket(it, is_open)) => Self::BrokenConnection,
+            None if chain().any(is_broken_http) => Self::BrokenConnection,
             #[cfg(feature = "tonic")]
             None if chain().any(is_broken_call) => Self::BrokenConnection,
             None => Self::Other,
@@ -30,22 +32,34 @@ impl Failure {
     }
 }
 
-fn is_broken_socket(error: &AnyError) -> bool {
-    matches!(
-        error.downcast_ref().map(io::Error::kind),
-        Some(
-            ErrorKind::BrokenPipe
-                | ErrorKind::ConnectionAborted
-                | ErrorKind::ConnectionRefused
-                | ErrorKind::ConnectionReset
-                | ErrorKind::HostUnreachable
-                | ErrorKind::NetworkDown
-                | ErrorKind::NetworkUnreachable
-                | ErrorKind::NotConnected
-                | ErrorKind::TimedOut
-                | ErrorKind::UnexpectedEof
-        )
-    )
+/// The `source` of an `io::Error` skips the error that it wraps. This does not.
+fn cause(error: &AnyError) -> Option<&AnyError> {
+    let wrapped = error.downcast_ref().and_then(io::Error::get_ref);
+    wrapped.map_or(error.source(), |wrapped| Some(wrapped))
+}
+
+fn is_broken_socket(error: &AnyError, is_open: bool) -> bool {
+    use ErrorKind::*;
+    error.downcast_ref().is_some_and(|error: &io::Error| match error.kind() {
+        BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected | UnexpectedEof => true,
+        ConnectionRefused | HostUnreachable | NetworkDown | NetworkUnreachable | TimedOut => true,
+        // While its server restarts, a Unix socket may have no file, or a full backlog. In a stream
+        // that is open, these kinds are about something else.
+        NotFound | WouldBlock => !is_open,
+        _ => false,
+    })
+}
+
+/// Whether this is an error of hyper's, which reqwest and tonic pass on, for which the caller is not
+/// to blame. A reset stream, a GOAWAY and a connection that closed early have no `io::Error` in them.
+///
+/// A client need not depend on hyper, so we cannot name its type. We read the type and the kind from
+/// `Debug`, because `Display` has phrases such as "channel closed" that other crates use too.
+fn is_broken_http(error: &AnyError) -> bool {
+    // hyper blames its user for `DispatchGone`, which means that the connection ended first.
+    let is_broken =
+        |kind: &str| !kind.starts_with("User(") || kind.starts_with("User(DispatchGone");
+    format!("{error:?}").strip_prefix("hyper::Error(").is_some_and(is_broken)
 }
 
 /// UNAVAILABLE is how a proxy says that the server is gone, and gRPC defines it as worth a retry.
@@ -69,7 +83,5 @@ fn is_broken_call(error: &AnyError) -> bool {
             || CUT_SHORT.iter().any(|text| status.message().starts_with(text))
             || ERROR_PAGES.iter().any(|text| status.message().ends_with(text))
     };
-    error.is::<tonic::ConnectError>()
-        || error.downcast_ref::<hyper::Error>().is_some_and(|error| !error.is_user())
-        || error.downcast_ref().is_some_and(is_from_a_proxy)
+    error.is::<tonic::ConnectError>() || error.downcast_ref().is_some_and(is_from_a_proxy)
 }

@@ -1,8 +1,9 @@
 //! A client's stream that carries on when its server goes away.
 //!
 //! [`resume`] opens a stream from a cursor, and opens it again from where it stopped after a
-//! [`ShutdownInProgress`](crate::ShutdownInProgress) or a broken connection. It knows no transport.
-//! To read tonic's errors it also needs the feature `tonic`.
+//! [`ShutdownInProgress`](crate::ShutdownInProgress) or a broken connection. It works over any
+//! transport, and knows the errors of sockets, hyper and reqwest. To read gRPC statuses it also needs
+//! the feature `tonic`.
 //!
 //! ```
 //! use futures::{StreamExt, TryStreamExt, stream};

@@ -6,8 +6,8 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 use crate::scope::ShutdownInProgress;
 
-/// The first back-off, and the least wait after a refusal, whose hint may be zero.
-const SHORTEST_WAIT: Duration = Duration::from_millis(100);
+/// The first back-off, and the least wait after any attempt whose stream did not last.
+pub(super) const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
 /// Servers that are draining may name each other.
 const MOST_HAND_OVERS_IN_A_ROW: u8 = 3;
@@ -21,7 +21,10 @@ pub(super) struct Retry {
     hand_overs: u8,
     /// The hint that was skipped to follow them. The first address is still owed it.
     skipped_hint: Duration,
-    /// Present while connections keep breaking.
+    /// Broken connections since a stream last worked.
+    retries: usize,
+    /// Present while connections keep breaking. An item does not reset it, because a server that
+    /// sends one and hangs up, every time, needs the pause as much as one that sends none.
     back_off: Option<ExponentialBackoff>,
     /// Whether the latest attempt gave a stream that worked.
     worked: bool,
@@ -35,6 +38,7 @@ impl Retry {
             address: None,
             hand_overs: 0,
             skipped_hint: Duration::ZERO,
+            retries: 0,
             back_off: None,
             worked: false,
         }
@@ -46,10 +50,17 @@ impl Retry {
         self.address.clone()
     }
 
+    /// The stream has given an item, or has lasted.
     pub(super) fn note_working(&mut self) {
         self.worked = true;
         self.hand_overs = 0;
         self.skipped_hint = Duration::ZERO;
+        self.retries = 0;
+    }
+
+    /// The stream stayed open for long enough to show that its server is well.
+    pub(super) fn note_lasting(&mut self) {
+        self.note_working();
         self.back_off = None;
     }
 
@@ -59,9 +70,9 @@ impl Retry {
         error: &ShutdownInProgress,
         hand_over: Option<&str>,
     ) -> Duration {
+        self.retries = 0;
         self.back_off = None;
-        let least = if self.worked { Duration::ZERO } else { SHORTEST_WAIT };
-        let hint = error.retry_after().min(self.max_wait).max(least);
+        let hint = error.retry_after().min(self.max_wait);
         match hand_over {
             Some(address) if self.hand_overs < MOST_HAND_OVERS_IN_A_ROW => {
                 self.address = Some(address.to_owned());
@@ -78,12 +89,13 @@ impl Retry {
     /// Returns the wait, or `None` at the limit.
     pub(super) fn after_broken_connection(&mut self) -> Option<Duration> {
         self.fall_back().or_else(|| {
+            self.retries = self.retries.checked_add(1).filter(|&it| it <= self.max_retries)?;
             // Jitter adds up to as much again.
             let policy = ExponentialBuilder::new()
                 .with_jitter()
                 .with_min_delay(SHORTEST_WAIT)
                 .with_max_delay(self.max_wait / 2)
-                .with_max_times(self.max_retries);
+                .without_max_times();
             self.back_off.get_or_insert_with(|| policy.build()).next()
         })
     }

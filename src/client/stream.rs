@@ -1,7 +1,7 @@
 //! The stream that opens, reads, waits and opens again.
 
 use std::error::Error;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use std::{fmt, io};
@@ -9,15 +9,21 @@ use std::{fmt, io};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FusedStream};
 use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
+use tokio::task::coop::cooperative;
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::failure::Failure;
-use super::retry::Retry;
+use super::retry::{Retry, SHORTEST_WAIT};
 use crate::scope::BoxError;
 
-/// A quiet stream that stayed open this long was working, though it gave no item.
-const WORKING_AFTER: Duration = Duration::from_secs(1);
+/// A stream that stayed open this long was working, whether or not it gave an item.
+const LASTING: Duration = Duration::from_secs(1);
+
+/// A source may repeat an error for ever, and that cannot be told from a long run of bad items. So
+/// every error is passed on, but after this many in a row there is a pause after each.
+const MOST_QUICK_ERRORS: u64 = 100;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
 
 /// One stream with no gap and no repeat, made of as many streams from `open` as it takes.
 ///
@@ -31,6 +37,10 @@ const WORKING_AFTER: Duration = Duration::from_secs(1);
 /// | a broken or refused connection | it opens again after a jittered back-off, up to [a limit](Resuming::max_retries) |
 /// | another error | the error is passed on; one from `open` is the last item |
 /// | a clean end | the end |
+///
+/// No source can make it spin. Unless a stream stayed open for a second, the next opening waits 100 ms
+/// at least. After 100 errors in a row, it passes on one every 10 ms. A source that is always ready
+/// yields to the runtime.
 ///
 /// Nothing is opened until the stream is polled, which needs a tokio runtime with a timer.
 pub fn resume<'a, C, T, F, S, E>(
@@ -54,6 +64,8 @@ where
         retries: Box::new(|_| false),
         open_timeout: Duration::from_secs(10),
         retry: Retry::new(),
+        errors_in_a_row: 0,
+        pause: None,
         state: State::Due,
     }
 }
@@ -73,6 +85,10 @@ pub struct Resuming<'a, C, T> {
     retries: Predicate<'a, dyn Error + Send + Sync>,
     open_timeout: Duration,
     retry: Retry,
+    /// How many have been passed on since the last item.
+    errors_in_a_row: u64,
+    /// Nothing happens, in any state, until this is over.
+    pause: Option<Pin<Box<Sleep>>>,
     state: State<'a, T>,
 }
 
@@ -86,7 +102,6 @@ enum State<'a, T> {
     Due,
     Opening(Opening<'a, T>),
     Open { source: Source<'a, T>, since: Instant },
-    Waiting(Pin<Box<Sleep>>),
     Ended,
 }
 
@@ -111,6 +126,8 @@ impl<'a, C, T> Resuming<'a, C, T> {
     }
 
     /// Caps the server's retry hint, and the back-off. Thirty seconds by default.
+    ///
+    /// However low it is, the wait is 100 ms at least unless the stream had been open for a second.
     pub fn max_wait(mut self, wait: Duration) -> Self {
         self.retry.max_wait = wait;
         self
@@ -124,8 +141,8 @@ impl<'a, C, T> Resuming<'a, C, T> {
         self
     }
 
-    /// Treats more errors as a broken connection, such as those of another transport. Socket errors,
-    /// tonic's transport errors and UNAVAILABLE are recognised without it.
+    /// Treats more errors as a broken connection, such as those of another transport. The errors of
+    /// sockets, of hyper and of tonic's transport, and UNAVAILABLE, are recognised without it.
     ///
     /// ```
     /// # fn example(ticks: stream_shutdown::client::Resuming<'_, u64, u64>) {
@@ -148,10 +165,11 @@ impl<'a, C, T> Resuming<'a, C, T> {
     /// Schedules the next attempt, or returns the error to pass on.
     fn recover(&mut self, error: BoxError) -> Result<(), BoxError> {
         let is_open = matches!(self.state, State::Open { .. });
-        if matches!(self.state, State::Open { since, .. } if since.elapsed() >= WORKING_AFTER) {
-            self.retry.note_working();
+        let lasted = matches!(self.state, State::Open { since, .. } if since.elapsed() >= LASTING);
+        if lasted {
+            self.retry.note_lasting();
         }
-        let wait = match Failure::of(&*error) {
+        let wait = match Failure::of(&*error, is_open) {
             Failure::Shutdown(shutdown) => {
                 let hand_over = shutdown.hand_over().filter(|address| (self.follows)(address));
                 Some(self.retry.after_shutdown(&shutdown, hand_over))
@@ -159,15 +177,23 @@ impl<'a, C, T> Resuming<'a, C, T> {
             Failure::BrokenConnection => self.retry.after_broken_connection(),
             Failure::Other if (self.retries)(&*error) => self.retry.after_broken_connection(),
             // As in a tracked stream, an `Err` from the source is an item, and not an end.
-            Failure::Other if is_open => return Err(error),
+            Failure::Other if is_open => {
+                self.errors_in_a_row += 1;
+                let must_pause = self.errors_in_a_row >= MOST_QUICK_ERRORS;
+                self.pause = must_pause.then(|| Box::pin(sleep(PAUSE_AFTER_ERROR)));
+                return Err(error);
+            }
             Failure::Other => self.retry.fall_back(),
         };
         let Some(wait) = wait else {
             self.state = State::Ended;
             return Err(error);
         };
+        // This holds whatever the server says and whatever is set, so neither can make it spin.
+        let wait = if lasted { wait } else { wait.max(SHORTEST_WAIT) };
         tracing::debug!(%error, ?wait, "the stream will be opened again");
-        self.state = State::Waiting(Box::pin(sleep(wait)));
+        self.pause = Some(Box::pin(sleep(wait)));
+        self.state = State::Due;
         Ok(())
     }
 }
@@ -184,6 +210,10 @@ impl<'a, C, T: 'a> Stream for Resuming<'a, C, T> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         loop {
+            if let Some(pause) = &mut this.pause {
+                ready!(pause.poll_unpin(cx));
+                this.pause = None;
+            }
             match &mut this.state {
                 State::Due => {
                     let opening = (this.open)(&this.cursor, this.retry.attempt());
@@ -195,18 +225,18 @@ impl<'a, C, T: 'a> Stream for Resuming<'a, C, T> {
                     Ok(source) => this.state = State::Open { source, since: Instant::now() },
                     Err(error) => this.recover(error)?,
                 },
-                State::Open { source, .. } => match ready!(source.poll_next_unpin(cx)) {
-                    Some(Ok(item)) => {
-                        this.retry.note_working();
-                        (this.advance)(&mut this.cursor, &item);
-                        return Poll::Ready(Some(Ok(item)));
+                // Each item spends some of the task's budget, so an always-ready source yields too.
+                State::Open { source, .. } => {
+                    match ready!(pin!(cooperative(source.next())).poll(cx)) {
+                        Some(Ok(item)) => {
+                            this.errors_in_a_row = 0;
+                            this.retry.note_working();
+                            (this.advance)(&mut this.cursor, &item);
+                            return Poll::Ready(Some(Ok(item)));
+                        }
+                        Some(Err(error)) => this.recover(error)?,
+                        None => this.state = State::Ended,
                     }
-                    Some(Err(error)) => this.recover(error)?,
-                    None => this.state = State::Ended,
-                },
-                State::Waiting(wait) => {
-                    ready!(wait.poll_unpin(cx));
-                    this.state = State::Due;
                 }
                 State::Ended => return Poll::Ready(None),
             }

@@ -2,13 +2,7 @@
 
 use std::time::Duration;
 
-use stream_shutdown::ShutdownManager;
 use tokio::net::{TcpListener, TcpSocket};
-use tonic::service::Routes;
-use tonic::transport::Server;
-
-use crate::ticker::Clock;
-use crate::ticker::proto::ticker_server::TickerServer;
 
 /// Turns a hang into a failure.
 pub async fn soon<T>(future: impl IntoFuture<Output = T>) -> T {
@@ -22,7 +16,14 @@ pub async fn listen() -> (TcpListener, String) {
 }
 
 /// Returns the URL of a ticker in this process.
-pub async fn serve_ticker(streams: &ShutdownManager) -> String {
+#[cfg(feature = "tonic")]
+pub async fn serve_ticker(streams: &stream_shutdown::ShutdownManager) -> String {
+    use tonic::service::Routes;
+    use tonic::transport::Server;
+
+    use crate::ticker::Clock;
+    use crate::ticker::proto::ticker_server::TickerServer;
+
     let (listener, url) = listen().await;
     let routes = Routes::new(TickerServer::new(Clock));
     let server = stream_shutdown::tonic::serve(listener, Server::builder(), routes, streams);

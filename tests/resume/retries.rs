@@ -34,7 +34,7 @@ async fn refusals_are_not_limited_and_a_hint_of_zero_does_not_spin() {
     let refusals = repeat_with(|| Gives(0, shutdown(0, ""))).take(50);
     let (stream, openings) = scripted(refusals.chain([Gives(1, shutdown(0, "")), Finishes(1)]));
     assert_eq!(read(stream.max_retries(0)).await, "1, 2");
-    assert_eq!(openings.waits(), [&[100; 50][..], &[0]].concat());
+    assert_eq!(openings.waits(), [100; 51]);
 }
 
 #[tokio::test(start_paused = true)]

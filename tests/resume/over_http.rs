@@ -1,0 +1,416 @@
+//! What our servers do to hyper's and reqwest's clients, and that each of them comes back.
+//!
+//! `resume` knows hyper's errors by their text, with or without the feature `tonic`. These tests
+//! guard that against a change in hyper.
+
+use std::convert::Infallible;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use axum::Router;
+use axum::body::Body;
+use axum::response::sse::{Event, Sse};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future, stream};
+use http::{HeaderMap, Request, Response, StatusCode, Version};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use sse_stream::SseStream;
+use stream_shutdown::{BoxError, ShutdownInProgress, ShutdownManager, client};
+use tempfile::TempDir;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex};
+use tokio::net::{TcpSocket, TcpStream, UnixListener, UnixSocket, UnixStream};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::either::Either;
+
+use crate::client::{listen, soon};
+use crate::recipe;
+use crate::script::{Answer::*, *};
+
+const VERSIONS: [Version; 2] = [Version::HTTP_11, Version::HTTP_2];
+
+/// The type of the HTTP/2 frame that begins a request.
+const HEADERS: u8 = 1;
+
+/// Sends the two events after `Last-Event-ID`, and then stays open.
+fn app() -> Router {
+    Router::new().fallback(async |headers: HeaderMap| {
+        let after = headers.get("last-event-id").map_or("0", |id| id.to_str().unwrap());
+        let after: u64 = after.parse().unwrap();
+        let event = |id: u64| Ok::<_, Infallible>(Event::default().id(id.to_string()).data("x"));
+        Sse::new(stream::iter([after + 1, after + 2]).map(event).chain(stream::pending()))
+    })
+}
+
+/// Where one server after another listens.
+enum Address {
+    /// The socket does not listen. It keeps others from taking the port between two servers.
+    Tcp(TcpSocket),
+    Unix(TempDir),
+}
+
+impl Address {
+    fn both() -> [Self; 2] {
+        let reserved = Self::bind(([127, 0, 0, 1], 0).into());
+        [Self::Tcp(reserved), Self::Unix(tempfile::tempdir().unwrap())]
+    }
+
+    fn bind(address: SocketAddr) -> TcpSocket {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseport(true).unwrap();
+        socket.bind(address).unwrap();
+        socket
+    }
+
+    fn file(directory: &TempDir) -> PathBuf {
+        directory.path().join("socket")
+    }
+
+    /// Listens at once. The future serves until `streams` has shut down, and then leaves no socket.
+    fn serve<'a>(&'a self, streams: &ShutdownManager) -> impl Future<Output = ()> + use<'a> {
+        let server = match self {
+            Self::Tcp(reserved) => {
+                let listener = Self::bind(reserved.local_addr().unwrap()).listen(128).unwrap();
+                stream_shutdown::axum::serve(listener, app(), streams)
+            }
+            Self::Unix(directory) => {
+                let listener = UnixListener::bind(Self::file(directory)).unwrap();
+                stream_shutdown::axum::serve(listener, app(), streams)
+            }
+        };
+        let server = tokio::spawn(server);
+        async move {
+            server.await.unwrap().unwrap();
+            if let Self::Unix(directory) = self {
+                std::fs::remove_file(Self::file(directory)).unwrap();
+            }
+        }
+    }
+
+    async fn connect(&self) -> io::Result<Either<TcpStream, UnixStream>> {
+        Ok(match self {
+            Self::Tcp(reserved) => Either::Left(TcpStream::connect(reserved.local_addr()?).await?),
+            Self::Unix(it) => Either::Right(UnixStream::connect(Self::file(it)).await?),
+        })
+    }
+
+    fn reqwest(&self, version: Version, agent: Option<&str>) -> (reqwest::Client, String) {
+        let mut builder = reqwest::Client::builder().no_proxy();
+        if version == Version::HTTP_2 {
+            builder = builder.http2_prior_knowledge();
+        }
+        if let Some(agent) = agent {
+            builder = builder.user_agent(agent);
+        }
+        let (builder, host) = match self {
+            Self::Tcp(reserved) => (builder, reserved.local_addr().unwrap().to_string()),
+            Self::Unix(it) => (builder.unix_socket(Self::file(it)), "localhost".to_owned()),
+        };
+        (builder.build().unwrap(), format!("http://{host}"))
+    }
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
+}
+
+impl Sender {
+    async fn over(
+        io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        version: Version,
+    ) -> hyper::Result<Self> {
+        if version == Version::HTTP_2 {
+            let (sender, connection) =
+                http2::handshake(TokioExecutor::new(), TokioIo::new(io)).await?;
+            tokio::spawn(connection);
+            return Ok(Self::Http2(sender));
+        }
+        let (sender, connection) = http1::handshake(TokioIo::new(io)).await?;
+        tokio::spawn(connection);
+        Ok(Self::Http1(sender))
+    }
+
+    async fn ready(&mut self) -> hyper::Result<()> {
+        match self {
+            Self::Http1(sender) => sender.ready().await,
+            Self::Http2(sender) => sender.ready().await,
+        }
+    }
+
+    async fn send(&mut self, request: Request<Body>) -> hyper::Result<Response<Incoming>> {
+        match self {
+            Self::Http1(sender) => sender.send_request(request).await,
+            Self::Http2(sender) => sender.send_request(request).await,
+        }
+    }
+}
+
+fn request(method: &str, version: Version, after: u64) -> Request<Body> {
+    let request = Request::builder().method(method).version(version).uri("http://localhost/");
+    request.header("last-event-id", after).body(Body::empty()).unwrap()
+}
+
+fn id(event: sse_stream::Sse) -> u64 {
+    event.id.unwrap().parse().unwrap()
+}
+
+/// Takes a subscriber through a drain with refusals, a restart with nothing listening in between,
+/// and a forced stop. It must see every event once, and no error.
+async fn follow(address: &Address, ids: impl Stream<Item = Result<u64, BoxError>>) {
+    let (seen, mut last_seen) = watch::channel(0);
+    let subscriber = ids.for_each(|id| {
+        seen.send_modify(|last| assert_eq!(id.unwrap(), std::mem::replace(last, *last + 1) + 1));
+        future::ready(())
+    });
+    let mut until_seen = async |id| drop(soon(last_seen.wait_for(|last| *last >= id)).await);
+    let manager = || ShutdownManager::builder().retry_after(millis(10)..=millis(10)).build();
+
+    let deploy = async {
+        let streams = manager();
+        let server = address.serve(&streams);
+        until_seen(2).await;
+        streams.drain().await;
+        while streams.report().counts().refused() == 0 {
+            sleep(millis(10)).await;
+        }
+        streams.resume().unwrap();
+        until_seen(4).await;
+        streams.shutdown();
+        server.await;
+
+        sleep(millis(500)).await;
+        let streams = manager();
+        let server = address.serve(&streams);
+        until_seen(6).await;
+        streams.force();
+        server.await;
+
+        let _server = address.serve(&manager());
+        until_seen(8).await;
+    };
+    tokio::select! {
+        () = soon(deploy) => {}
+        () = subscriber => panic!("an endless stream looked complete"),
+    }
+}
+
+/// A GET is refused with a broken body, and a POST with 503.
+async fn follow_with_hyper(address: &Address, method: &str, version: Version) {
+    let open = |after, _| async move {
+        let mut sender = Sender::over(address.connect().await?, version).await?;
+        let response = sender.send(request(method, version, after)).await?;
+        if let Some(refusal) = ShutdownInProgress::from_headers(response.headers()) {
+            return Err(refusal.into());
+        }
+        Ok(SseStream::new(response.into_body()).map_ok(id))
+    };
+    let ids = client::resume(0, open, |after, id| *after = *id);
+    follow(address, ids.max_wait(millis(200)).max_retries(1000)).await;
+}
+
+#[tokio::test]
+async fn hyper_sees_every_event_once_across_a_drain_a_restart_and_a_forced_stop() {
+    let mut runs = Vec::new();
+    for (method, version) in VERSIONS.into_iter().flat_map(|it| [("GET", it), ("POST", it)]) {
+        for address in Address::both() {
+            runs.push(async move { follow_with_hyper(&address, method, version).await });
+        }
+    }
+    future::join_all(runs).await;
+}
+
+#[tokio::test]
+async fn a_body_that_is_broken_by_a_reset_is_resumed() {
+    let [tcp, _] = Address::both();
+    follow_with_hyper(&tcp, "GET", Version::HTTP_10).await;
+}
+
+/// With no `User-Agent` the recipe is sent the `shutdown` event, and with one a broken body.
+#[tokio::test]
+async fn the_recipe_sees_every_event_once_across_a_drain_a_restart_and_a_forced_stop() {
+    let mut runs = Vec::new();
+    for (agent, version) in VERSIONS.into_iter().flat_map(|it| [(None, it), (Some("app/1"), it)]) {
+        for address in Address::both() {
+            runs.push(async move {
+                let (http, url) = address.reqwest(version, agent);
+                let events = recipe::events(&http, &url).max_wait(millis(200)).max_retries(1000);
+                // Without the recipe's own `retry_if`, to show that no ending of ours needs it.
+                follow(&address, events.retry_if(|_| false).map_ok(id)).await;
+            });
+        }
+    }
+    future::join_all(runs).await;
+}
+
+#[tokio::test]
+async fn the_recipe_retries_a_proxys_error_page_and_no_other_status() {
+    static REQUESTS: AtomicUsize = AtomicUsize::new(0);
+    let status =
+        async || StatusCode::from_u16([502, 503, 504, 404][REQUESTS.fetch_add(1, SeqCst)]).unwrap();
+    let (listener, url) = listen().await;
+    tokio::spawn(axum::serve(listener, Router::new().fallback(status)).into_future());
+    let http = reqwest::Client::builder().no_proxy().build().unwrap();
+    let mut events = recipe::events(&http, &url).max_wait(millis(10));
+    let error = soon(events.try_next()).await.unwrap_err().downcast::<reqwest::Error>().unwrap();
+    assert_eq!(error.status(), Some(StatusCode::NOT_FOUND));
+}
+
+#[test]
+fn the_manual_has_the_recipe_that_is_tested() {
+    let (_heading, recipe) = include_str!("recipe.rs").split_once("\n\n").unwrap();
+    assert!(include_str!("../../docs/resuming.md").contains(recipe));
+}
+
+/// Whether `resume` opens again after this error, rather than pass it on.
+async fn is_resumed_after(error: impl Into<BoxError>) -> bool {
+    read(scripted([Fails(error.into()), Finishes(1)]).0).await == "1"
+}
+
+/// With no parser in between, which would end at the first error, hyper repeats it for ever.
+#[tokio::test]
+async fn a_bare_http2_body_that_is_broken_is_resumed() {
+    let ([address, _], streams) = (Address::both(), ShutdownManager::close_immediately());
+    let _server = address.serve(&streams);
+    let address = &address;
+    let open = |(), _| async move {
+        let mut sender = Sender::over(address.connect().await?, Version::HTTP_2).await?;
+        Ok(sender.send(request("GET", Version::HTTP_2, 0)).await?.into_body().into_data_stream())
+    };
+    let mut chunks = client::resume((), open, |(), _| {});
+    let mut read_up_to = async |text: &str| {
+        while !str::from_utf8(&soon(chunks.try_next()).await.unwrap().unwrap())
+            .unwrap()
+            .contains(text)
+        {}
+    };
+    read_up_to("id: 2").await;
+    streams.drain().await;
+    read_up_to(": shutdown").await;
+    streams.resume().unwrap();
+    read_up_to("id: 1").await;
+    assert_eq!(streams.active(), 1);
+}
+
+#[tokio::test]
+async fn a_request_on_a_connection_that_the_server_has_closed_is_tried_again() {
+    for version in VERSIONS {
+        for address in Address::both() {
+            let streams = ShutdownManager::close_immediately();
+            let server = address.serve(&streams);
+            let mut sender = Sender::over(address.connect().await.unwrap(), version).await.unwrap();
+            sender.send(request("HEAD", version, 0)).await.unwrap();
+            streams.shutdown();
+            soon(server).await;
+
+            let sent = soon(sender.send(request("GET", version, 0))).await;
+            assert!(is_resumed_after(sent.unwrap_err()).await, "{version:?}");
+            assert!(is_resumed_after(soon(sender.ready()).await.unwrap_err()).await, "{version:?}");
+        }
+    }
+}
+
+/// The errors of hyper and of reqwest when a server answers a request with `bytes`, and hangs up.
+/// Our servers do these things only in a race, which a test cannot bring about at will.
+async fn errors_after(bytes: &'static [u8], version: Version) -> [BoxError; 2] {
+    let directory = tempfile::tempdir().unwrap();
+    let listener = UnixListener::bind(Address::file(&directory)).unwrap();
+    tokio::spawn(async move {
+        loop {
+            let (mut connection, _) = listener.accept().await.unwrap();
+            // This is the preface of HTTP/2, or the start of an HTTP/1.1 request.
+            connection.read_exact(&mut [0; 24]).await.unwrap();
+            let mut head = [0; 9];
+            while version == Version::HTTP_2 && head[3] != HEADERS {
+                connection.read_exact(&mut head).await.unwrap();
+                connection.read_exact(&mut vec![0; head[2].into()]).await.unwrap();
+            }
+            connection.write_all(bytes).await.unwrap();
+            connection.shutdown().await.unwrap();
+            tokio::spawn(async move { connection.read_to_end(&mut Vec::new()).await });
+        }
+    });
+    let address = Address::Unix(directory);
+    let mut sender = Sender::over(address.connect().await.unwrap(), version).await.unwrap();
+    let (http, url) = address.reqwest(version, None);
+    [
+        soon(sender.send(request("GET", version, 0))).await.unwrap_err().into(),
+        soon(http.get(url).send()).await.unwrap_err().into(),
+    ]
+}
+
+#[tokio::test]
+async fn a_request_that_crosses_a_close_a_goaway_or_a_refused_stream_is_tried_again() {
+    // Each follows an empty SETTINGS frame.
+    const GOAWAY: &[u8] = b"\0\0\0\x04\0\0\0\0\0\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\0";
+    const REFUSED_STREAM: &[u8] = b"\0\0\0\x04\0\0\0\0\0\0\0\x04\x03\0\0\0\0\x01\0\0\0\x07";
+    for (bytes, version, seen) in [
+        (&b""[..], Version::HTTP_11, "IncompleteMessage"),
+        (b"", Version::HTTP_2, "Io"),
+        (GOAWAY, Version::HTTP_2, "GoAway"),
+        (REFUSED_STREAM, Version::HTTP_2, "REFUSED_STREAM"),
+    ] {
+        let [of_hyper, of_reqwest] = errors_after(bytes, version).await;
+        assert!(format!("{of_hyper:?}").contains(seen), "{of_hyper:?}");
+        assert!(is_resumed_after(of_hyper).await, "{seen}");
+        assert!(is_resumed_after(of_reqwest).await, "{seen}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_whose_connection_is_dropped_is_tried_again_even_inside_an_io_error() {
+    let (near, mut far) = duplex(1024);
+    let (mut sender, connection) = http1::handshake(TokioIo::new(near)).await.unwrap();
+    let connection = tokio::spawn(connection);
+    let response = sender.send_request(request("GET", Version::HTTP_11, 0));
+    far.read_u8().await.unwrap();
+    connection.abort();
+    let error = response.await.unwrap_err();
+    assert!(error.is_user());
+    assert!(is_resumed_after(io::Error::other(error)).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_callers_own_mistakes_and_errors_that_only_sound_like_hypers_are_passed_on() {
+    let (near, _far) = duplex(1024);
+    let mut sender = Sender::over(near, Version::HTTP_11).await.unwrap();
+    let body = Body::from_stream(stream::iter([Err::<&[u8], _>("no such row")]));
+    let error = sender.send(request("POST", Version::HTTP_11, 0).map(|_| body)).await.unwrap_err();
+    assert!(!is_resumed_after(format!("upstream: {error:?}")).await);
+    assert!(!is_resumed_after(error).await);
+    assert!(!is_resumed_after("channel closed").await);
+    assert!(!is_resumed_after(reqwest::Client::new().get("no url").build().unwrap_err()).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_unix_socket_whose_file_is_absent_for_six_seconds_is_waited_for() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = &Address::file(&directory);
+    let open = |_, _| async move {
+        std::os::unix::net::UnixStream::connect(file)?;
+        Ok(stream::iter([Ok::<_, Infallible>(1)]))
+    };
+    let restart = sleep(millis(6000)).map(|()| UnixListener::bind(file).unwrap());
+    let (items, _listener) = tokio::join!(read(client::resume(0, open, |_, _| {})), restart);
+    assert_eq!(items, "1");
+}
+
+#[tokio::test]
+async fn a_unix_socket_whose_backlog_is_full_is_tried_again() {
+    let directory = tempfile::tempdir().unwrap();
+    let (file, socket) = (Address::file(&directory), UnixSocket::new_stream().unwrap());
+    socket.bind(&file).unwrap();
+    let _listener = socket.listen(1).unwrap();
+    let attempts = stream::repeat(&file).then(UnixStream::connect).take(100);
+    assert!(is_resumed_after(attempts.try_collect::<Vec<_>>().await.unwrap_err()).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_an_open_stream_does_not_find_is_no_broken_connection() {
+    let missing = io::Error::new(ErrorKind::NotFound, "no such segment");
+    assert_eq!(read(scripted([Gives(1, missing.into())]).0).await, "1, no such segment");
+}
