@@ -1,14 +1,21 @@
 //! What the `metrics` facade is told. Without one of its features, all of this does nothing.
 //!
-//! No handle of the recorder is kept. An exporter may be installed late, or may forget a series that
-//! has been idle, and a kept handle would then write to nothing for good. Instead, each change
-//! registers all of its scope's series again, and sets the gauge from a count of our own.
+//! Looking a scope's series up in the recorder costs many times what tracking a stream does, so their
+//! handles are kept. They cannot be kept for good. An exporter may be installed late, or may forget a
+//! series that has been idle, and an old handle then writes to nothing, with no way for us to tell.
+//!
+//! So handles are used only with the recorder that gave them, and only for [`KEEP_FOR`]. A look-up
+//! writes to every series of the scope, so none that we hold has been idle for longer than that. The
+//! gauge is set from a count of our own, so it is right whatever the exporter has missed.
 
 #![cfg_attr(not(any(feature = "metrics", feature = "metrics-024")), allow(unused))]
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ptr;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 use crate::registry::{Outcome, Reason, catch_panic};
 
@@ -16,6 +23,10 @@ pub(super) const ARE_ENABLED: bool = cfg!(any(feature = "metrics", feature = "me
 
 /// A recorder may never forget a series, so a tree gives only this many names a label of their own.
 const MOST_LABELS: usize = 100;
+
+/// This is far below any useful idle timeout, and long enough that look-ups take next to none of a busy
+/// thread's time. It is real time, as an exporter's is, even when tokio's clock is paused.
+const KEEP_FOR: Duration = Duration::from_millis(1);
 
 const OPEN: &str = "stream_shutdown_open_streams";
 const OPEN_HELP: &str = "Streams that are tracked and have not been released.";
@@ -59,19 +70,16 @@ impl Meters {
         if ARE_ENABLED && let Some(series) = &self.0 {
             series.open.fetch_add(opened, Ordering::SeqCst);
             #[cfg(feature = "metrics")]
-            catch_panic(|| series.current.record(&series.open, ended));
+            catch_panic(|| metrics::with_recorder(|it| current::record(it, series, ended)));
             #[cfg(feature = "metrics-024")]
-            catch_panic(|| series.older.record(&series.open, ended));
+            catch_panic(|| metrics_024::with_recorder(|it| older::record(it, series, ended)));
         }
     }
 }
 
 struct Series {
+    label: Arc<str>,
     open: AtomicI64,
-    #[cfg(feature = "metrics")]
-    current: current::Keys,
-    #[cfg(feature = "metrics-024")]
-    older: older::Keys,
 }
 
 impl Series {
@@ -80,13 +88,7 @@ impl Series {
         static IN_USE: Mutex<BTreeMap<Arc<str>, Weak<Series>>> = Mutex::new(BTreeMap::new());
         let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
         in_use.get(label).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let series = Arc::new(Self {
-                open: AtomicI64::new(0),
-                #[cfg(feature = "metrics")]
-                current: current::Keys::new(label),
-                #[cfg(feature = "metrics-024")]
-                older: older::Keys::new(label),
-            });
+            let series = Arc::new(Self { label: label.clone(), open: AtomicI64::new(0) });
             in_use.retain(|_, series| series.strong_count() > 0);
             in_use.insert(label.clone(), Arc::downgrade(&series));
             series
@@ -98,47 +100,72 @@ impl Series {
 macro_rules! for_facade {
     ($module:ident, $facade:ident) => {
         mod $module {
-            use $facade::{Key, Label, Level, Metadata};
+            use $facade::{Counter, Gauge, Key, Label, Level, Metadata, Recorder};
 
             use super::*;
 
             static METADATA: Metadata<'_> = Metadata::new("stream_shutdown", Level::INFO, None);
 
-            pub(super) struct Keys {
-                open: Key,
+            // These are the handles of the series that this thread has changed lately. Each thread has
+            // its own, so threads share no lock, and each may have a recorder of its own.
+            thread_local!(static KEPT: Cell<Vec<Handles>> = const { Cell::new(Vec::new()) });
+
+            struct Handles {
+                /// While this is held, no other series can be given the same address.
+                series: Weak<Series>,
+                /// This is only compared. The facade has no other way to tell recorders apart.
+                recorder: *const (),
+                expires: Instant,
+                open: Gauge,
                 /// An array of `REASONS.len()` here makes a cycle for the compiler in a release build.
-                endings: Box<[(Outcome, Key)]>,
+                endings: Box<[(Outcome, Counter)]>,
             }
 
-            impl Keys {
-                pub(super) fn new(scope: &Arc<str>) -> Self {
-                    let scope = || Label::new("scope", scope.clone());
-                    let endings = REASONS.map(|(outcome, reason)| {
-                        let labels = vec![scope(), Label::new("reason", reason)];
-                        (outcome, Key::from_parts(ENDINGS, labels))
-                    });
-                    Self { open: Key::from_parts(OPEN, vec![scope()]), endings: endings.into() }
+            pub(super) fn record(
+                recorder: &dyn Recorder,
+                series: &Arc<Series>,
+                ended: Option<Outcome>,
+            ) {
+                // The list is taken out, because the recorder may call back into this function.
+                // While the thread exits there may be no list, and then nothing is kept.
+                let mut kept = KEPT.try_with(Cell::take).unwrap_or_default();
+                let now = Instant::now();
+                kept.retain(|it| ptr::addr_eq(it.recorder, recorder) && now < it.expires);
+                let found = kept.iter().position(|it| it.series.as_ptr() == Arc::as_ptr(series));
+                let found = found.map(|index| kept.swap_remove(index));
+                let handles = found.unwrap_or_else(|| look_up(recorder, series));
+
+                if let Some((_, counter)) = handles.endings.iter().find(|it| Some(it.0) == ended) {
+                    counter.increment(1);
+                }
+                // Another thread may set a newer count between our load and our store. So we repeat
+                // until what we have stored is still the count.
+                let mut stored = None;
+                while let count = series.open.load(Ordering::SeqCst)
+                    && stored.replace(count) != Some(count)
+                {
+                    handles.open.set(count as f64);
                 }
 
-                pub(super) fn record(&self, open: &AtomicI64, ended: Option<Outcome>) {
-                    $facade::with_recorder(|recorder| {
-                        recorder.describe_gauge(OPEN.into(), None, OPEN_HELP.into());
-                        recorder.describe_counter(ENDINGS.into(), None, ENDINGS_HELP.into());
-                        for (outcome, key) in &self.endings {
-                            let counter = recorder.register_counter(key, &METADATA);
-                            counter.increment(u64::from(Some(*outcome) == ended));
-                        }
-                        // Another thread may set a newer count between our load and our store. So we
-                        // repeat until what we have stored is still the count.
-                        let (gauge, mut stored) =
-                            (recorder.register_gauge(&self.open, &METADATA), None);
-                        while let count = open.load(Ordering::SeqCst)
-                            && stored.replace(count) != Some(count)
-                        {
-                            gauge.set(count as f64);
-                        }
-                    });
-                }
+                kept.push(handles);
+                let _ = KEPT.try_with(|cell| cell.set(kept));
+            }
+
+            fn look_up(recorder: &dyn Recorder, series: &Arc<Series>) -> Handles {
+                let expires = Instant::now() + KEEP_FOR;
+                recorder.describe_gauge(OPEN.into(), None, OPEN_HELP.into());
+                recorder.describe_counter(ENDINGS.into(), None, ENDINGS_HELP.into());
+                let scope = || Label::new("scope", series.label.clone());
+                let key = Key::from_parts(OPEN, vec![scope()]);
+                let open = recorder.register_gauge(&key, &METADATA);
+                let endings = Box::new(REASONS.map(|(outcome, reason)| {
+                    let key = Key::from_parts(ENDINGS, vec![scope(), Label::new("reason", reason)]);
+                    (outcome, recorder.register_counter(&key, &METADATA))
+                }));
+                // An exporter counts idle time from the last write, and not from a look-up.
+                endings.iter().for_each(|(_, counter)| counter.increment(0));
+                let recorder = ptr::from_ref(recorder).cast();
+                Handles { series: Arc::downgrade(series), recorder, expires, open, endings }
             }
         }
     };
