@@ -1,4 +1,7 @@
 //! The time that tracking costs, beside the peers. It ends with a table of ratios.
+//!
+//! With the feature `metrics` or `metrics-024`, this crate records to the Prometheus exporter. The
+//! peers record nothing.
 
 #[macro_use]
 #[path = "support/contenders.rs"]
@@ -55,7 +58,7 @@ impl Bench {
     }
 
     fn print_ratios(&self) {
-        println!("\n{:<20}{:<18}{:>9}   ours / theirs (range over rounds)", "work", "", "ns");
+        println!("\n{:<26}{:<18}{:>9}   ours / theirs (range over rounds)", "work", "", "ns");
         for (&(work, name), theirs) in &self.medians {
             let Some(ours) = self.medians.get(&(work, Ours::NAME)) else { continue };
             let mut ratios: Vec<_> =
@@ -63,7 +66,7 @@ impl Bench {
             ratios.sort_by(f64::total_cmp);
             let [low, ratio, high] = [0, ratios.len() / 2, ratios.len() - 1].map(|at| ratios[at]);
             let each = work::median(theirs.clone());
-            println!("{work:<20}{name:<18}{each:>9.2}   {ratio:.2} ({low:.2} to {high:.2})");
+            println!("{work:<26}{name:<18}{each:>9.2}   {ratio:.2} ({low:.2} to {high:.2})");
         }
     }
 }
@@ -121,7 +124,12 @@ fn tracked_items<C: Contender>(bench: &mut Bench) {
 }
 
 fn churn<C: Contender>(bench: &mut Bench) {
-    let (contender, start) = (C::new(), Barrier::new(2));
+    churn_on::<C, 1>(bench, "track, park, drop alone");
+    churn_on::<C, 2>(bench, "track, park, drop");
+}
+
+fn churn_on<C: Contender, const THREADS: usize>(bench: &mut Bench, work: &'static str) {
+    let (contender, start) = (C::new(), Barrier::new(THREADS));
     let track_park_drop = |times| {
         let waker = work::waker();
         start.wait();
@@ -132,9 +140,9 @@ fn churn<C: Contender>(bench: &mut Bench) {
         }
         began.elapsed()
     };
-    bench.measure(("track, park, drop", C::NAME), 2, |times| {
+    bench.measure((work, C::NAME), THREADS, |times| {
         thread::scope(|scope| {
-            let threads = [(); 2].map(|()| scope.spawn(|| track_park_drop(times)));
+            let threads = [(); THREADS].map(|()| scope.spawn(|| track_park_drop(times)));
             threads.into_iter().map(|thread| thread.join().unwrap()).max().unwrap()
         })
     });
@@ -147,6 +155,11 @@ fn shutdown<C: Contender>(bench: &mut Bench) {
 }
 
 fn main() {
+    #[cfg(feature = "metrics")]
+    metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder().unwrap();
+    #[cfg(feature = "metrics-024")]
+    prometheus_on_metrics_024::PrometheusBuilder::new().install_recorder().unwrap();
+
     let criterion = Criterion::default()
         .sample_size(SAMPLES)
         .nresamples(1001)
