@@ -80,7 +80,6 @@ impl Retry {
                 self.skipped_hint = hint;
                 return Duration::ZERO;
             }
-            _ if self.worked => {}
             _ => _ = self.fall_back(),
         }
         hint
