@@ -89,10 +89,10 @@ impl Retry {
     pub(super) fn after_broken_connection(&mut self) -> Option<Duration> {
         self.fall_back().or_else(|| {
             self.retries = self.retries.checked_add(1).filter(|&it| it <= self.max_retries)?;
-            // Jitter adds up to as much again.
+            // Jitter adds up to as much again. Some versions of backon do not cap the first delay.
             let policy = ExponentialBuilder::new()
                 .with_jitter()
-                .with_min_delay(SHORTEST_WAIT)
+                .with_min_delay(SHORTEST_WAIT.min(self.max_wait / 2))
                 .with_max_delay(self.max_wait / 2)
                 .without_max_times();
             self.back_off.get_or_insert_with(|| policy.build()).next()
