@@ -23,7 +23,8 @@
 //! The framework then owns the port and the connections, so some of what `serve` does is lost:
 //!
 //! - The port stays open, and HTTP/2 connections get no GOAWAY, until the shutdown ends.
-//! - Keep-alive connections are closed without a moment for one more request.
+//! - Idle connections stay open until then too, and close without a moment for one more request.
+//! - A stream that reaches its maximum lifetime leaves its connection open.
 //! - A WebSocket needs its wrapper, and a call's request stream is not ended.
 //! - For `ConnectInfo<SocketAddr>`, axum needs `tap_io` on the wrapped listener.
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::stream::{FusedStream, Stream};
 use tokio::time::Instant;
 
-use crate::registry::Listener;
+use crate::registry::{Listener, poll_budget};
 use crate::schedule::plan::Stage;
 use crate::scope::{Notice, Scope};
 
@@ -35,14 +35,13 @@ impl Stream for Stages {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Notice>> {
         while !self.is_terminated() {
-            if self.told.is_some() {
-                ready!(self.changed.poll_fired(cx));
-            }
+            // The first notice is ready at once, so a loop over new streams could starve the runtime.
+            ready!(if self.told.is_some() { self.changed.poll_fired(cx) } else { poll_budget(cx) });
             self.changed.rearm();
             let status = self.scope.status();
             let deadline = status.plan.filter(|_| status.stage < Stage::Closing);
-            let news = (status.stage, deadline.map(|plan| plan.close_at));
-            if self.told.replace(news) != Some(news) {
+            let latest = (status.stage, deadline.map(|plan| plan.close_at));
+            if self.told.replace(latest) != Some(latest) {
                 return Poll::Ready(Some(Notice::of(status)));
             }
         }

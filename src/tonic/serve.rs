@@ -105,7 +105,7 @@ where
         close_port,
         private::Tonic,
         |_, connections, port| {
-            let mut serve = generations::serve(port.go_away.clone(), run);
+            let mut serve = generations::serve(port, run);
             move |(io, ())| serve(connections.wrap(io))
         },
     )

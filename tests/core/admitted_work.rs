@@ -117,3 +117,18 @@ async fn any_future_can_trigger_the_shutdown() {
 fn a_trigger_outside_a_runtime_is_an_error() {
     assert!(ShutdownManager::close_immediately().shutdown_on(async {}).is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn once_a_scope_is_released_in_a_shutdown_it_admits_nothing_more() {
+    for grace in [0, 5] {
+        let manager = graceful(10);
+        let queries = manager.scope("queries").grace_period(secs(grace)).build();
+        let permit = manager.admit().unwrap();
+        manager.shutdown();
+        queries.closed().await;
+        queries.released().await;
+        assert_eq!(under(&permit, || idle(&queries)).step(), REFUSED, "{grace}");
+        assert!(under(&permit, || queries.admit()).is_err());
+        assert_eq!(under(&permit, || idle(&manager)).step(), Waits, "its parent still drains");
+    }
+}

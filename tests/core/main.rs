@@ -25,5 +25,6 @@ mod scopes;
 mod shutdown;
 #[cfg(feature = "signal")]
 mod signals;
+mod starving;
 mod tracking;
 mod traits;

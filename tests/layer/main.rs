@@ -7,6 +7,7 @@ mod deadlines;
 mod endings;
 #[path = "../support/events.rs"]
 mod events;
+mod finished;
 mod formats;
 mod grpc;
 mod harness;

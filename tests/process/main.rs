@@ -14,4 +14,5 @@ mod program;
 
 mod hooks;
 mod pods;
+mod servers;
 mod signals;

@@ -10,6 +10,7 @@ use axum::Router;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, Sse};
 use axum::routing::{get, post};
+use futures::{StreamExt, stream};
 use stream_shutdown::lifecycle::{Lifecycle, Phase};
 use stream_shutdown::{BoxError, ShutdownManager};
 use tokio::io::AsyncReadExt;
@@ -72,6 +73,7 @@ async fn run(name: &str, time: Option<Duration>) -> Result<ExitCode, BoxError> {
             println!("{:?}", permit.closed().await.reason());
             return Ok(ExitCode::SUCCESS);
         }
+        "resubscribing" => return tokio::task::block_in_place(resubscribing),
         "manager-without-io" => return tokio::task::block_in_place(manager_without_io),
         other => return Err(format!("no such program: {other:?}").into()),
     }
@@ -120,22 +122,42 @@ fn manager_without_io() -> Result<ExitCode, BoxError> {
     })
 }
 
+/// A feed that subscribes again whenever its subscription ends. It has one thread, so a loop that never
+/// yields would stop everything.
+fn resubscribing() -> Result<ExitCode, BoxError> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let streams = ShutdownManager::with_grace_period(secs(1));
+        let feeds = streams.scope("feeds").grace_period(Duration::ZERO).build();
+        let subscribe =
+            move |()| feeds.track(stream::pending::<Result<Event, BoxError>>()).end_quietly();
+        let feed = move || stream::repeat(()).flat_map(subscribe.clone());
+        tokio::spawn(feed().count());
+        let app = Router::new().route("/events", get(async move || Sse::new(feed())));
+        streams.shutdown_on_signal()?;
+        let server = stream_shutdown::axum::serve(listen().await?, app, &streams);
+        println!("ready");
+        server.await?;
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
 /// Tokio reads standard input on a blocking thread, and a runtime waits for those when it is dropped.
 fn read_input() {
     tokio::spawn(async { tokio::io::stdin().read_u8().await });
 }
 
 fn routes(streams: &ShutdownManager) -> Router {
-    let to_stop = streams.clone();
+    let (to_stop, to_await) = (streams.clone(), streams.clone());
     Router::new()
         .route("/echo", post(async |body: String| body))
         .route("/stop", post(async move || drop(to_stop.shutdown())))
+        .route("/stop-and-wait", post(async move || to_await.shutdown().await.to_string()))
         .route("/events", get(ticks))
         .merge(stream_shutdown::axum::probes(streams))
 }
 
 async fn ticks() -> impl IntoResponse {
-    Sse::new(futures::stream::unfold(1_u32, |id| async move {
+    Sse::new(stream::unfold(1_u32, |id| async move {
         sleep(Duration::from_millis(50)).await;
         Some((Ok::<_, BoxError>(Event::default().id(id.to_string()).data("tick")), id + 1))
     }))

@@ -38,7 +38,7 @@ fn tonic(routes: Routes, streams: impl Into<ShutdownLayer>) -> Memory {
 }
 
 /// A client, and a receiver that gets a message for each connection that it makes.
-fn connect(server: &Memory) -> (Ticker, mpsc::UnboundedReceiver<()>) {
+pub fn connect(server: &Memory) -> (Ticker, mpsc::UnboundedReceiver<()>) {
     let (listener, (count, counted)) = (server.listener.clone(), mpsc::unbounded_channel());
     let connector = tower::service_fn(move |_| {
         let (client, accepted) = tokio::io::duplex(1 << 16);

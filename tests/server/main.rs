@@ -21,19 +21,26 @@ mod server;
 mod ticker;
 
 mod memory;
+mod successor;
 
 mod buses;
 mod calls;
 mod combined;
+mod endless;
+mod finished;
 mod forwarding;
 mod goaway;
 mod keep_alive;
 mod last_bytes;
 mod listening;
 mod out_of_time;
+mod own_stop;
+mod pools;
+mod rebalancing;
 mod replies;
 mod services;
 mod settings;
 mod sockets;
+mod waiting;
 mod websocket;
 mod websocket_wrapper;

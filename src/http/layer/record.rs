@@ -181,7 +181,7 @@ impl Record {
         self.unwritten.load(Ordering::SeqCst) > 0
     }
 
-    pub(super) fn unwritten(self: &Arc<Self>) -> Unwritten {
+    pub(crate) fn unwritten(self: &Arc<Self>) -> Unwritten {
         self.unwritten.fetch_add(1, Ordering::SeqCst);
         Unwritten(self.clone())
     }

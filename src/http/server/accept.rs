@@ -33,7 +33,9 @@ pub(super) const ONE_MORE_REQUEST: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub(crate) struct Port {
     /// It fires whenever HTTP/2 connections are to get GOAWAY, which includes when the port has closed.
-    pub(crate) go_away: Arc<Event>,
+    pub(super) go_away: Arc<Event>,
+    /// Whatever may still bring a request holds a receiver.
+    pub(super) ways_in: watch::Sender<()>,
     // Relaxed is enough, because the event's lock orders it.
     is_closed: AtomicBool,
 }
@@ -44,9 +46,12 @@ impl Port {
         self.is_closed.load(Ordering::Relaxed)
     }
 
-    pub(super) fn announce_close(&self) {
+    /// Tells the connections that the port has closed, and waits until they can bring no more requests.
+    pub(super) async fn close_connections(&self, scope: &Scope) {
         self.is_closed.store(true, Ordering::Relaxed);
         self.go_away.wake_by_ref();
+        // hyper does not say when an HTTP/2 client has seen its GOAWAY, so there is a limit.
+        let _ = timeout(scope.within_flush(ONE_MORE_REQUEST), self.ways_in.closed()).await;
     }
 }
 
@@ -103,6 +108,7 @@ impl ClosePort {
 
 /// Gives each connection, and what comes with it, to `serve` until it is time to close the port.
 pub(super) async fn accept<Io: 'static, With>(
+    scope: &Scope,
     incoming: impl Stream<Item = (Io, With)>,
     is_time_to_close: &mut watch::Receiver<bool>,
     mut serve: impl FnMut((Io, With)),
@@ -123,7 +129,9 @@ pub(super) async fn accept<Io: 'static, With>(
     while began.elapsed() < LONGEST_SWEEP {
         // With its budget spent, the task would take a full backlog for an empty one.
         let mut next = unconstrained(incoming.next()).now_or_never();
-        if next.is_none() && listener::may_shake_hands::<Io>() {
+        // While draining, a client that is accepted much later would have its answer begun and then cut.
+        let has_time = began.elapsed() < HANDSHAKE || scope.stage() != Stage::Draining;
+        if next.is_none() && has_time && listener::may_shake_hands::<Io>() {
             next = timeout(HANDSHAKE, incoming.next()).await.ok();
         }
         let Some(connection) = next.flatten() else { break };

@@ -73,22 +73,17 @@ impl Connections {
 
     /// `accepting` resolves when no more connections can be added.
     pub(super) async fn flush_after(&self, accepting: impl Future<Output = ()>) -> ShutdownReport {
-        self.manager.flush(async { (accepting.await, self.closed().await).1 }).await;
+        self.manager.flush(async { (accepting.await, self.open.closed().await).1 }).await;
         let connections_cut = self.open.receiver_count();
         self.cut();
         if connections_cut > 0 {
             catch_panic(|| {
                 tracing::warn!(connections_cut, "cut the connections that did not close in time")
             });
-            let gone = async { (self.closed().await, self.manager.released().await) };
+            let gone = async { (self.open.closed().await, self.manager.released().await) };
             let _ = timeout(SETTLING, gone).await;
         }
         ShutdownReport { connections_cut, ..self.manager.last_report() }
-    }
-
-    /// Waits until there are none.
-    pub(super) async fn closed(&self) {
-        self.open.closed().await;
     }
 
     pub(super) fn cut(&self) {

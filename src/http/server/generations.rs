@@ -7,12 +7,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use crate::registry::{Event, Listener};
+use super::accept::Port;
+use crate::registry::Listener;
 
 /// The framework drops a TLS handshake that is under way when it stops, so the last connection of a
 /// generation gets this long first.
@@ -21,7 +22,7 @@ const FIRST_REQUEST: Duration = Duration::from_millis(100);
 /// Returns a function that serves a connection. `run` runs the framework's server, which must shut
 /// down gracefully when its stream of connections ends.
 pub(crate) fn serve<C, F>(
-    go_away: Arc<Event>,
+    port: Arc<Port>,
     mut run: impl FnMut(BoxStream<'static, C>) -> F,
 ) -> impl FnMut(C)
 where
@@ -35,7 +36,8 @@ where
             let fed;
             (feed, fed) = mpsc::unbounded_channel();
             let _ = feed.send(connection);
-            tokio::spawn(run(generation(fed, go_away.listen())));
+            let way_in = port.ways_in.subscribe();
+            tokio::spawn(run(generation(fed, port.go_away.listen())).map(|()| drop(way_in)));
         }
     }
 }

@@ -9,9 +9,8 @@ use futures_util::future::maybe_done;
 use futures_util::{FutureExt, Stream};
 #[cfg(feature = "hyper")]
 use hyper_util::{rt::TokioExecutor, server::conn::auto::Builder};
-use tokio::time::timeout;
 
-use super::accept::{self, ClosePort, ONE_MORE_REQUEST, Port};
+use super::accept::{self, ClosePort, Port};
 use super::connections::Connections;
 use crate::lifecycle::{self, Lifecycle};
 use crate::manager::ShutdownManager;
@@ -97,12 +96,10 @@ impl<Framework: Send + 'static> Serve<Framework> {
             let mut accepting = pin!(maybe_done(async {
                 let mut is_time_to_close = close_port.hold_draining(manager);
                 if !only_while_running || has_started(manager).await {
-                    accept::accept(incoming, &mut is_time_to_close, serve).await;
+                    accept::accept(manager.as_scope(), incoming, &mut is_time_to_close, serve)
+                        .await;
                 }
-                port.announce_close();
-                // By then a connection has closed, or has brought a request that counts by itself.
-                let last_requests = manager.as_scope().within_flush(ONE_MORE_REQUEST);
-                let _ = timeout(last_requests, connections.0.closed()).await;
+                port.close_connections(manager.as_scope()).await;
             }));
             tokio::select! {
                 () = accept::send_connections_away(manager.as_scope(), &port.go_away) => {}

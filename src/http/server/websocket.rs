@@ -125,6 +125,8 @@ impl<R: Reader, W: Writer> Closer<R, W> {
         };
 
         let handshake = async {
+            // With this, a report says that we are waiting for the client.
+            let _unanswered = record.has_transport().then(|| record.unwritten());
             halves.is_closing.store(true, Ordering::Relaxed);
             let mut writer = tokio::select! {
                 biased;

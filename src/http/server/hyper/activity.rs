@@ -39,7 +39,7 @@ pub(super) struct State {
     /// Whether the client is to get no time for another request once this one is answered.
     is_last_request: bool,
     /// When the connection was made, or last finished a response. `None` after its last request.
-    last_used: Option<Instant>,
+    pub(super) last_used: Option<Instant>,
 
     /// Whether the latest request has got a response of unknown length.
     pub(super) is_streamed: bool,
@@ -58,7 +58,7 @@ impl State {
         (self.is_in_head, self.is_streamed, self.may_be_uploading) = (false, false, has_body);
     }
 
-    fn is_answering(&self) -> bool {
+    pub(super) fn is_answering(&self) -> bool {
         self.open > 0 || !self.unflushed.is_empty()
     }
 

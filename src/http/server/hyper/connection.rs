@@ -18,6 +18,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::activity::{Activity, State};
@@ -128,6 +129,7 @@ enum Action {
 struct Watch {
     activity: Arc<Activity>,
     port: Arc<Port>,
+    way_in: Option<watch::Receiver<()>>,
     go_away: Listener,
     owes_goaway: bool,
     is_shutting_down: bool,
@@ -139,6 +141,7 @@ impl Watch {
     fn new(activity: Arc<Activity>, port: Arc<Port>) -> Self {
         Self {
             activity,
+            way_in: Some(port.ways_in.subscribe()),
             go_away: port.go_away.listen(),
             port,
             owes_goaway: false,
@@ -159,8 +162,12 @@ impl Watch {
         }
         let state = self.activity.state.lock();
         let State { is_cut, has_had_request, is_http2, is_leaving, is_streamed, .. } = *state;
-        let idle_since = state.idle_since();
+        let (idle_since, is_answering, last_used) =
+            (state.idle_since(), state.is_answering(), state.last_used);
         drop(state);
+
+        // The request that it is answering is its last, and counts by itself.
+        self.way_in.take_if(|_| is_leaving && is_answering);
 
         self.first_request.take_if(|_| has_had_request);
         let is_silent = self.first_request.as_mut().is_some_and(|it| it.poll_unpin(cx).is_ready());
@@ -169,11 +176,15 @@ impl Watch {
         }
         if is_silent {
             // Without a GOAWAY, its client could not tell whether a request that it has just sent was run.
-            self.first_request = Some(Box::pin(sleep(AFTER_GOAWAY)));
+            (self.owes_goaway, self.first_request) = (true, Some(Box::pin(sleep(AFTER_GOAWAY))));
         }
         let is_due = match idle_since {
             _ if self.is_shutting_down => false,
-            _ if is_http2 => self.owes_goaway || is_leaving || is_silent,
+            _ if is_http2 && !self.owes_goaway && !is_leaving => false,
+            // A client that has just connected has a request to send, and a GOAWAY would fail it.
+            _ if is_http2 => {
+                has_had_request || last_used.is_none_or(|at| self.may_close(at, at, cx))
+            }
             None => false,
             Some(None) => true,
             Some(Some(last_used)) if is_leaving => self.may_close(last_used, last_used, cx),

@@ -1,0 +1,182 @@
+//! What a handler has finished, its client gets, as it does under plain axum.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::Router;
+use axum::response::sse::Event;
+use axum::response::{IntoResponse, Sse};
+use axum::routing::any;
+use futures::{FutureExt, StreamExt, stream};
+use http::{StatusCode, Version};
+use stream_shutdown::ShutdownManager;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+use tonic::service::Routes;
+use tower::ServiceExt;
+use tower_http::compression::CompressionLayer;
+
+use crate::client::{Client, EVENT_SOURCE, VERSIONS};
+use crate::grpc_client::{Ticker, assert_unavailable, read_ticks};
+use crate::memory::*;
+use crate::server::{Server, event, manager};
+use crate::successor::{BOTH, Deploy, client};
+use crate::ticker::Clock;
+use crate::ticker::proto::ticker_server::TickerServer;
+
+fn no_grace(streams: &ShutdownManager) -> ShutdownManager {
+    streams.scope("watchers").grace_period(Duration::ZERO).build()
+}
+
+/// Stops the server once the handler has begun, and returns the status and the body.
+async fn through_a_stop<R: IntoResponse>(
+    grace: u64,
+    request: impl Fn(String) -> reqwest::RequestBuilder,
+    handler: impl Fn(&ShutdownManager) -> R + Clone + Send + Sync + 'static,
+) -> [(u16, String); 2] {
+    let mut outcomes = Vec::new();
+    for under in BOTH {
+        let (tell, mut has_begun) = mpsc::unbounded_channel();
+        let mut deploy = Deploy::start(under, ms(grace), |streams, _| {
+            let (streams, handler, tell) = (streams.clone(), handler.clone(), tell.clone());
+            Router::new().fallback(async move || {
+                let response = handler(&streams).into_response();
+                tell.send(()).unwrap();
+                sleep(ms(100)).await;
+                response
+            })
+        });
+        let response = request(deploy.url("/")).send();
+        let (response, ()) = tokio::join!(response, has_begun.recv().map(|_| deploy.stop()));
+        let response = response.unwrap();
+        outcomes.push((response.status().as_u16(), response.text().await.unwrap()));
+    }
+    outcomes.try_into().unwrap()
+}
+
+fn post(url: String) -> reqwest::RequestBuilder {
+    client().post(url)
+}
+
+fn subscribe(url: String) -> reqwest::RequestBuilder {
+    EVENT_SOURCE
+        .iter()
+        .fold(client().get(url), |request, (name, value)| request.header(*name, *value))
+}
+
+#[tokio::test]
+async fn a_finished_event_is_the_answer_even_with_no_grace() {
+    let one = || stream::iter([Ok::<_, Infallible>(Event::default().data("done"))]);
+    let expected = [(); 2].map(|()| (200, "data: done\n\n".to_owned()));
+    for request in [post, subscribe] {
+        assert_eq!(through_a_stop(0, request, move |_| Sse::new(one())).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_it_is_under_the_helper_and_a_route_layer_while_a_stream_is_refused() {
+    for version in VERSIONS {
+        let streams = policy(0, 5000);
+        let (finished, endless) = (streams.clone(), streams.clone());
+        let one = || stream::iter([Ok::<_, Infallible>(event(1))]);
+        let layer = stream_shutdown::http::ShutdownLayer::new(&streams);
+        let app = Router::new()
+            .route("/helper", any(async move || stream_shutdown::axum::sse(&finished, one())))
+            .route("/layer", any(async move || Sse::new(one())).layer(layer))
+            .fallback(async move || {
+                stream_shutdown::axum::sse(&endless, one().chain(stream::pending()))
+            });
+        let server = Memory::http(app, &streams);
+        streams.drain();
+        for (path, status) in [("/helper", 200), ("/layer", 200), ("/endless", 503)] {
+            let mut client = Client::over(server.connect(1 << 16), version).await;
+            let (got, text) = client.try_send("POST", path, &[], "").await.unwrap().text().await;
+            assert_eq!((got, text.contains("id: 1")), (status, status == 200), "{path}");
+        }
+        assert_eq!(streams.report().counts().refused(), 1);
+    }
+}
+
+#[tokio::test]
+async fn grpc_messages_that_are_all_ready_are_the_answer_and_a_stream_that_waits_is_refused() {
+    for (every_ms, count) in [(0, 0), (0, 1), (0, 500), (300, 2)] {
+        let (streams, (tell, mut has_begun)) = (manager(Duration::ZERO), mpsc::unbounded_channel());
+        let late = axum::middleware::map_response(move |response: axum::response::Response| {
+            tell.send(()).unwrap();
+            sleep(ms(100)).map(|()| response)
+        });
+        let routes =
+            Routes::from(Routes::new(TickerServer::new(Clock)).into_axum_router().layer(late));
+        let tonic = tonic::transport::Server::builder();
+        let server =
+            Server::start(|it| stream_shutdown::tonic::serve(it, tonic, routes, &streams)).await;
+        let client = Ticker::connect(server.address).await;
+        let stop = has_begun.recv().map(|_| drop(streams.shutdown()));
+        match tokio::join!(client.ticks(every_ms, Some(count)), stop).0 {
+            Ok(ticks) => {
+                let (read, status) = read_ticks(ticks).await;
+                assert_eq!((every_ms, read, status.is_none()), (0, count.into(), true));
+            }
+            Err(status) => (assert_unavailable(&status, "closed"), assert_eq!(every_ms, 300)).1,
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_watcher_that_ends_quietly_or_is_tracked_in_its_task_does_not_cut_the_answer() {
+    for is_tracked_in_its_task in [false, true] {
+        let [plain, ours] = through_a_stop(10_000, post, move |streams| {
+            let watchers = no_grace(streams);
+            let watch = move || watchers.track(stream::pending::<()>());
+            match is_tracked_in_its_task {
+                true => tokio::spawn(async move { watch().count().await }),
+                false => tokio::spawn(watch().end_quietly().count()),
+            };
+            Sse::new(
+                stream::iter(1..=8)
+                    .then(|id| sleep(ms(30)).map(move |()| Ok::<_, Infallible>(event(id)))),
+            )
+        })
+        .await;
+        assert_eq!((ours.1.matches("id: ").count(), &ours), (8, &plain));
+    }
+}
+
+#[tokio::test]
+async fn a_watchers_cut_does_not_replace_the_handlers_status() {
+    for status in [StatusCode::FORBIDDEN, StatusCode::INTERNAL_SERVER_ERROR] {
+        for request in [post, subscribe] {
+            let outcomes = through_a_stop(10_000, request, move |streams| {
+                tokio::spawn(no_grace(streams).track(stream::pending::<()>()).count());
+                (status, "mine")
+            });
+            assert_eq!(outcomes.await, [(); 2].map(|()| (status.as_u16(), "mine".to_owned())));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_on_a_refused_stream_does_not_break_a_compressed_reply() {
+    let streams = policy(5000, 5000);
+    let audits = streams.scope("audits").build();
+    audits.drain();
+    let handler = async move || {
+        tokio::spawn(audits.track(stream::pending::<()>()).count()).await.unwrap();
+        axum::Json(Vec::from_iter(0..1000))
+    };
+    let app = Router::new().fallback(handler).layer(CompressionLayer::new());
+    let gzip = [("accept-encoding", "gzip")];
+    let request = axum::extract::Request::builder().header(gzip[0].0, gzip[0].1);
+    let plain =
+        app.clone().oneshot(request.body(axum::body::Body::empty()).unwrap()).await.unwrap();
+    let plain = axum::body::to_bytes(plain.into_body(), usize::MAX).await.unwrap();
+
+    let server = Memory::http(app, &streams);
+    for version in [Version::HTTP_11, Version::HTTP_2] {
+        let mut client = Client::over(server.connect(1 << 16), version).await;
+        let mut reply = client.try_send("GET", "/", &gzip, "").await.unwrap();
+        reply.read_to_end().await.unwrap();
+        assert_eq!(reply.response.headers()["content-encoding"], "gzip");
+        assert_eq!(reply.data, plain);
+    }
+}
