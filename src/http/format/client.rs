@@ -75,7 +75,9 @@ impl Client {
             client.watches_health = request.uri().path() == GRPC_HEALTH_WATCH;
             return client;
         }
-        if let Some(id) = headers.get(&LAST_EVENT_ID).filter(|id| !id.is_empty()) {
+        // Hashing a name that is not a standard one costs more than comparing it with the few there are.
+        let position = headers.iter().find(|(name, _)| *name == LAST_EVENT_ID);
+        if let Some((_, id)) = position.filter(|(_, id)| !id.is_empty()) {
             client.position = Some(id.as_bytes().into());
             client.speaks_mcp = MCP_HEADERS.iter().any(|&name| headers.contains_key(name));
         }

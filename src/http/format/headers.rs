@@ -1,11 +1,17 @@
 //! Reading headers as they are really sent: in any letter case, with parameters, and as lists.
 
-use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, Response};
+use http_body::Body;
 
 /// The content type without its parameters.
 pub(crate) fn media_type(headers: &HeaderMap) -> Option<&[u8]> {
     headers.get(CONTENT_TYPE).map(|content_type| up_to(b';', content_type.as_bytes()))
+}
+
+/// Whether the response will be sent with a Content-Length.
+pub(crate) fn has_length(response: &Response<impl Body>) -> bool {
+    response.body().size_hint().exact().is_some() || response.headers().contains_key(CONTENT_LENGTH)
 }
 
 pub(super) fn is_event_stream(media_type: &[u8]) -> bool {

@@ -18,7 +18,6 @@ mod scanner;
 mod sse;
 pub(crate) mod websocket;
 
-use http::header::CONTENT_LENGTH;
 use http::response::Parts;
 
 use self::client::Call;
@@ -27,7 +26,7 @@ pub(crate) use self::client::PROBES;
 pub(crate) use self::client::{Client, is_preflight, is_probe};
 pub use self::ending::BodyEnding;
 pub(crate) use self::ending::End;
-pub(crate) use self::headers::media_type;
+pub(crate) use self::headers::{has_length, media_type};
 #[cfg(feature = "axum")]
 pub(crate) use self::refusal::unavailable;
 pub(crate) use self::refusal::{Refusal, hides_a_refusal, refusal, refuses_by_ending};
@@ -41,8 +40,8 @@ pub(crate) fn scanner(
     is_declared: impl FnOnce(&[u8]) -> bool,
 ) -> Option<Box<dyn Scanner>> {
     let Parts { status, headers, .. } = head;
-    // A response that has failed has no stream to end, and one of known length ends by itself.
-    if !status.is_success() || headers.contains_key(CONTENT_LENGTH) {
+    // A response that has failed has no stream to end.
+    if !status.is_success() {
         return None;
     }
     let media_type = media_type(headers).unwrap_or_default();

@@ -3,9 +3,8 @@
 //! It has no [`Scanner`](super::Scanner), because its bytes pass through the connection and not a body.
 #![cfg_attr(not(feature = "hyper"), allow(dead_code))]
 
-use http::StatusCode;
 use http::header::UPGRADE;
-use http::response::Parts;
+use http::{HeaderMap, StatusCode};
 
 use crate::scope::ShutdownInProgress;
 
@@ -17,9 +16,9 @@ pub(crate) const SERVICE_RESTART: u16 = 1012;
 /// Two bytes, the longest length, and a mask.
 const LONGEST_HEADER: usize = 2 + 8 + 4;
 
-pub(crate) fn is_upgrade(response: &Parts) -> bool {
-    let protocol = || response.headers.get(UPGRADE).map(|name| name.as_bytes().trim_ascii());
-    response.status == StatusCode::SWITCHING_PROTOCOLS
+pub(crate) fn is_upgrade(status: StatusCode, headers: &HeaderMap) -> bool {
+    let protocol = || headers.get(UPGRADE).map(|name| name.as_bytes().trim_ascii());
+    status == StatusCode::SWITCHING_PROTOCOLS
         && protocol().is_some_and(|name| name.eq_ignore_ascii_case(b"websocket"))
 }
 

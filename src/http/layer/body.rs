@@ -60,10 +60,17 @@ struct Sending {
 }
 
 /// A body of unknown length, which may be a stream that nobody has declared.
-struct Undeclared {
+pub(super) struct Undeclared {
     layer: ShutdownLayer,
     media_type: Option<Box<[u8]>>,
     output: ReadyOutput,
+}
+
+impl Undeclared {
+    pub(super) fn new(layer: &ShutdownLayer, headers: &HeaderMap) -> Box<Self> {
+        let media_type = format::media_type(headers).map(Into::into);
+        Box::new(Self { layer: layer.clone(), media_type, output: ReadyOutput::default() })
+    }
 }
 
 impl<B> ShutdownBody<B> {
@@ -84,19 +91,11 @@ impl<B> ShutdownBody<B> {
         Self { content, sending: Some(sending) }
     }
 
-    /// Makes this the body that the server sends. `undeclared` are its headers, if it has no length and
-    /// is not followed as a stream.
-    pub(super) fn send(&mut self, layer: &ShutdownLayer, undeclared: Option<&HeaderMap>) {
-        let Some(sending) = &mut self.sending else { return };
-        sending.is_sent = true;
-        sending.undeclared = undeclared.map(|headers| {
-            let media_type = format::media_type(headers).map(Into::into);
-            Box::new(Undeclared {
-                layer: layer.clone(),
-                media_type,
-                output: ReadyOutput::default(),
-            })
-        });
+    /// Makes this the body that the server sends.
+    pub(super) fn send(&mut self, undeclared: Option<Box<Undeclared>>) {
+        if let Some(sending) = &mut self.sending {
+            (sending.is_sent, sending.undeclared) = (true, undeclared);
+        }
     }
 
     #[cfg(feature = "hyper")]

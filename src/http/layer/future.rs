@@ -73,7 +73,7 @@ where
         let mut this = self.project();
         let exchange = this.exchange.as_ref().expect(POLLED_AGAIN);
         let (record, no_headers) = (&exchange.record, HeaderMap::new());
-        let answered = loop {
+        let mut answered = loop {
             if let Some(ahead) = this.ahead {
                 let whole = ready!(ahead.poll(record, cx));
                 let ahead = this.ahead.take().expect(POLLED_AGAIN);
@@ -95,7 +95,9 @@ where
                 Err(out_of_time) => break Ok(exchange.refuse(&out_of_time, &no_headers)),
             }
         };
-        let answered = answered.map(|response| exchange.send(response));
+        if let (Ok(response), true) = (&mut answered, exchange.is_outermost) {
+            exchange.send(response);
+        }
         (*this.time_limit, *this.exchange) = (None, None);
         Poll::Ready(answered)
     }

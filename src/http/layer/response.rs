@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, VARY};
+use http::header::{CONNECTION, CONTENT_ENCODING, VARY};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body::{Body, Frame};
 
-use super::body::ShutdownBody;
+use super::body::{ShutdownBody, Undeclared};
 use super::read_ahead::ReadAhead;
 use super::record::{Progress, Record};
 use super::settings::ShutdownLayer;
@@ -36,6 +36,7 @@ pub(super) enum Answer<B> {
 
 impl Exchange {
     pub(super) fn answer<B: Body>(&self, response: Response<B>) -> Answer<B> {
+        let has_length = format::has_length(&response);
         let (record, (mut head, source)) = (&self.record, response.into_parts());
         let ready = |head, body| Answer::Ready(Response::from_parts(head, body));
         let state = record.state.lock();
@@ -49,9 +50,10 @@ impl Exchange {
             return Answer::Ready(self.refuse(&error, &head.headers));
         }
 
-        let has_length = source.size_hint().exact().is_some();
+        // A response of known length ends by itself.
         let scanner = (!has_length).then(|| self.scanner(&head)).flatten();
-        let is_stream = scanner.is_some() || format::websocket::is_upgrade(&head);
+        let is_stream =
+            scanner.is_some() || format::websocket::is_upgrade(head.status, &head.headers);
         record.work.with_cuts(|cuts| cuts.begin_output(is_stream || is_refused));
         let may_be_refused = (is_stream || is_refused) && !record.client.watches_health;
         let closed = may_be_refused.then(|| record.work.error()).flatten();
@@ -152,16 +154,11 @@ impl Exchange {
     }
 
     /// Does what only the outermost layer can, since only it sees the response as it will be sent.
-    pub(super) fn send<B>(&self, response: Tracked<B>) -> Tracked<B>
-    where
-        B: Body<Data = Bytes, Error: Into<BoxError>>,
-    {
-        if !self.is_outermost {
-            return response;
-        }
-        let (mut head, mut body) = response.into_parts();
-        let has_length =
-            body.size_hint().exact().is_some() || head.headers.contains_key(CONTENT_LENGTH);
+    pub(super) fn send<B: Body<Data = Bytes, Error: Into<BoxError>>>(
+        &self,
+        response: &mut Tracked<B>,
+    ) {
+        let has_length = format::has_length(response);
         let mut state = self.record.state.lock();
         let is_ordinary = state.progress == Progress::Handling;
         if is_ordinary {
@@ -169,16 +166,17 @@ impl Exchange {
         }
         drop(state);
 
-        body.send(&self.layer, (is_ordinary && !has_length).then_some(&head.headers));
+        let undeclared =
+            (is_ordinary && !has_length).then(|| Undeclared::new(&self.layer, response.headers()));
+        response.body_mut().send(undeclared);
         // A client that kept its connection would never reach another server. But Node's fetch takes a
         // chunked body with this header for complete, even if it breaks.
         if self.record.client.speaks_http1()
             && has_length
-            && head.status != StatusCode::SWITCHING_PROTOCOLS
+            && response.status() != StatusCode::SWITCHING_PROTOCOLS
             && self.layer.scope().stage() != Stage::Running
         {
-            head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Response::from_parts(head, body)
     }
 }

@@ -1,6 +1,5 @@
 //! What a connection is doing, which hyper does not say.
 
-use std::mem;
 use std::sync::Arc;
 
 use futures_util::task::AtomicWaker;
@@ -94,8 +93,9 @@ impl Activity {
     /// that begins here.
     pub(super) fn note_flush(&self) -> Option<Arc<Record>> {
         let mut state = self.state.lock();
-        let written = mem::take(&mut state.unflushed);
-        if written.is_empty() || state.open > 0 {
+        // These are dropped after the lock. There is nearly always just one, which needs no allocation.
+        let written = (state.unflushed.pop(), Vec::from_iter(state.unflushed.drain(..)));
+        if written.0.is_none() || state.open > 0 {
             drop(state);
             return None;
         }

@@ -11,7 +11,6 @@ use ::hyper::body::Incoming;
 use ::hyper::service::service_fn;
 use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
-use http::header::CONTENT_LENGTH;
 use http::{Method, Request, Response, StatusCode, Version};
 use http_body::Body;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -100,21 +99,18 @@ where
     let transport = Some(Arc::downgrade(activity) as _);
     ResponseFuture::start(layer, request, transport, handler).map_ok(move |response| {
         let Some(activity) = http1 else { return response.map(ShutdownBody::revocable) };
-        let (head, body) = response.into_parts();
-        let has_length =
-            || body.size_hint().exact().is_some() || head.headers.contains_key(CONTENT_LENGTH);
-        if head.status == StatusCode::SWITCHING_PROTOCOLS
-            || (is_connect && head.status.is_success())
-        {
-            let record = body.record().filter(|_| format::websocket::is_upgrade(&head));
+        let status = response.status();
+        if status == StatusCode::SWITCHING_PROTOCOLS || (is_connect && status.is_success()) {
+            let is_websocket = format::websocket::is_upgrade(status, response.headers());
+            let record = response.body().record().filter(|_| is_websocket);
             record.inspect(|record| websocket::begin(record));
             let mut state = activity.state.lock();
             (state.is_upgraded, state.websocket) = (true, record.cloned());
-        } else if !has_length() {
+        } else if !format::has_length(&response) {
             let mut state = activity.state.lock();
             (state.is_streamed, state.is_undelimited) = (true, version == Version::HTTP_10);
         }
-        Response::from_parts(head, body)
+        response
     })
 }
 
