@@ -38,6 +38,7 @@ mod own_stop;
 mod pools;
 mod rebalancing;
 mod replies;
+mod review;
 mod services;
 mod settings;
 mod sockets;
