@@ -6,18 +6,19 @@ use std::pin::pin;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::handle::ShutdownManager;
+use crate::registry::Waiting;
 use crate::schedule::driver;
 use crate::scope::{PROGRESS_LOG_EVERY, ShutdownReport, Status};
 
 impl ShutdownManager {
     /// Waits for a shutdown. Then it waits for `uncounted` work, such as connections, which has the
     /// flush timeout or the rest of the grace period, whichever is longer. Last it waits for release,
-    /// until the flush timeout.
-    pub(crate) async fn flush(&self, uncounted: impl Future<Output = ()>) {
+    /// until the flush timeout. It returns the requests that are left.
+    pub(crate) async fn flush(&self, uncounted: impl Future<Output = ()>) -> Vec<Waiting> {
         self.closed().await;
         self.wait_for(uncounted, Status::cut_at).await;
         self.wait_for(self.released(), |status| status.flush_until).await;
-        self.as_scope().note_out_of_time(self.report().waiting());
+        self.report().waiting
     }
 
     /// Logs what is left each second, until `done` resolves or the time is up.
@@ -50,9 +51,11 @@ impl ShutdownManager {
         }
     }
 
-    /// The report as it stands, with the time since the shutdown began and what ran out of time.
-    pub(crate) fn last_report(&self) -> ShutdownReport {
-        let mut report = ShutdownReport { waiting: self.as_scope().out_of_time(), ..self.report() };
+    /// The report as it stands, with the time since the shutdown began. It names the requests that the
+    /// flush has `left`, and those that had run out of time before.
+    pub(crate) fn last_report(&self, mut left: Vec<Waiting>) -> ShutdownReport {
+        Waiting::add_to(&mut left, &self.as_scope().out_of_time());
+        let mut report = ShutdownReport { waiting: left, ..self.report() };
         if let Some(plan) = self.as_scope().status().plan {
             report.elapsed = driver::now() - plan.began;
         }

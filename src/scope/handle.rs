@@ -181,7 +181,7 @@ impl Scope {
         self.shared().is_within(other.shared())
     }
 
-    pub(super) fn is_related_to(&self, other: &Self) -> bool {
+    pub(crate) fn is_related_to(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.inner.family, &other.inner.family)
     }
 

@@ -8,8 +8,10 @@ use tokio::time::Instant;
 use super::error::ShutdownInProgress;
 use super::handle::Scope;
 use super::meters;
+use super::tree::Tree;
 use crate::registry::{Describe, Entry, Kind, Origin, Outcome, Site, Slot, catch_panic};
-use crate::schedule::{driver, plan, policy};
+use crate::schedule::plan::{self, Stage};
+use crate::schedule::{driver, policy};
 
 /// Who asks for a ticket. Everyone gets one while the scope is running or unready.
 #[derive(Clone, Copy)]
@@ -122,6 +124,14 @@ impl Ticket {
     /// Sets how the ticket is counted if it is dropped while still open.
     pub(crate) fn count_as(&mut self, outcome: Outcome) {
         self.0.if_released = outcome;
+    }
+
+    /// Call it just before ending the ticket of a request, or of a stream that its handler tracks. A close
+    /// of either ends both, so without this their clients would go twice as fast as a spread allows.
+    pub(crate) fn count_towards_pace(&self) {
+        if !self.is_closed() && self.scope().shared().stage() == Stage::Closing {
+            self.scope().update(Tree::count_towards_pace);
+        }
     }
 
     /// Ends the ticket if it is still open, and returns how it has ended. It stays held.

@@ -254,8 +254,8 @@ impl Tree {
         if node.is_holding {
             return Some(node.released.get_or_insert_default().listen());
         }
-        // The caller may now close whatever the scope's streams used. With its parent's shutdown for
-        // its own, the scope is a finished leader, and admits nothing more (4).
+        // The caller may now close whatever the scope's streams used, so nothing more may be admitted. We
+        // treat the scope as if it had been stopped on its own, which has that effect (4).
         if node.status.stage == Stage::Stopped && node.orders.stop.is_none() {
             node.orders.stop = node.in_force.plan;
             self.refresh(id, turn);
@@ -329,6 +329,12 @@ impl Tree {
             turn.spend(closed);
             self.count(id, turn);
         }
+    }
+
+    /// One of the scope's streams is leaving because another was closed, so the pace has one fewer to close.
+    pub(super) fn count_towards_pace(&mut self, id: Id, turn: &mut Turn) {
+        self.pace(self.nodes[id].in_force.pacer).into_iter().for_each(|pace| pace.spend(1));
+        self.count(id, turn);
     }
 
     fn pace(&mut self, pacer: Id) -> Option<&mut Pace<Id>> {

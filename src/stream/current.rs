@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use super::work::Work;
-use crate::registry::{Kind, Site};
+use crate::registry::{Kind, Outcome, Site};
 use crate::scope::{Admission, Scope, Ticket};
 
 #[derive(Clone)]
@@ -87,7 +87,10 @@ impl AwaitingStop {
     pub(crate) fn new(scope: &Scope) -> Self {
         let mut works = all();
         works.retain(|work| work.scope().is_within(scope));
-        works.iter().for_each(|work| work.change(|holders| holders.awaited_stops += 1));
+        for work in &works {
+            work.count_as(Outcome::Finished);
+            work.change(|holders| holders.awaited_stops += 1);
+        }
         Self(works)
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Cuts {
     pub(crate) by_owner: Option<Cut>,
     /// A task was. It may have been forwarding the stream, or may have nothing to do with the output.
     pub(crate) by_task: Option<Cut>,
-    /// The owner met it before its output began, and may have dealt with it.
+    /// It came before the output began, and the owner answered in spite of it.
     pub(crate) before_output: Option<Cut>,
     /// The last error that the owner's own code was given in place of a stream or a permit.
     pub(crate) refusal: Option<ShutdownInProgress>,
@@ -57,11 +57,12 @@ impl Cuts {
         *known = Cut::worse(known.take(), Some(cut));
     }
 
-    /// An owner that begins its output in spite of an error has dealt with it. But if the output is a
-    /// stream, it may be made of what is left of one that was cut.
+    /// An owner that begins its output in spite of an error has dealt with it. But a stream may be made of
+    /// what is left of one that the owner saw cut, and any output may be fed by a task.
     pub(crate) fn begin_output(&mut self, is_stream: bool) {
-        self.before_output = Cut::worse(self.before_output.take(), self.by_owner.take());
-        self.before_output.take_if(|_| !is_stream);
+        let by_owner = self.by_owner.take();
+        let earlier = if is_stream { by_owner } else { self.by_task.take() };
+        self.before_output = Cut::worse(self.before_output.take(), earlier);
         self.refusal = None;
     }
 

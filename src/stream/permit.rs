@@ -168,7 +168,8 @@ impl Permit {
     ///
     /// Cancel safe.
     pub async fn closed(&self) -> ShutdownInProgress {
-        coop::cooperative(self.clone().0.closed()).await
+        // A response that stops at this must not look complete, so its request is told.
+        note_refusal(coop::cooperative(self.clone().0.closed()).await)
     }
 
     /// Waits until draining has begun, or this permit is closed, and says how long is left.
@@ -178,9 +179,10 @@ impl Permit {
     /// Cancel safe.
     pub async fn draining(&self) -> Notice {
         let scope = self.0.scope();
-        match future::select(pin!(scope.draining()), pin!(self.closed())).await {
+        let permit = self.clone();
+        match future::select(pin!(scope.draining()), pin!(permit.0.closed())).await {
             Either::Left((notice, _)) => notice,
-            Either::Right(_) => Notice::CLOSING,
+            Either::Right(_) => coop::cooperative(future::ready(Notice::CLOSING)).await,
         }
     }
 }

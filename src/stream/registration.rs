@@ -165,6 +165,7 @@ impl Link {
             && (current::owned_work().is_some_and(|current| Arc::ptr_eq(&current, &work))
                 || ticket.scope().stage() == Stage::Closing)
         {
+            ticket.count_towards_pace();
             ticket.end(Outcome::Closed(error.reason()));
         }
         ticket.is_closed()
@@ -192,6 +193,7 @@ impl Drop for SharedLink {
         if *self.has_finished.get_mut() {
             self.ticket.count_as(Outcome::Finished);
         }
+        self.ticket.count_towards_pace();
         if let Some(work) = self.work.upgrade().filter(|_| *self.was_closed.get_mut()) {
             work.with_cuts(|cuts| cuts.closed_and_held -= 1);
         }

@@ -150,12 +150,6 @@ impl Work {
         self.state.lock().error().cloned()
     }
 
-    /// Whether it was never admitted, and runs all the same.
-    pub(crate) fn was_refused(&self) -> bool {
-        let error = self.state.lock().ticket.as_ref().and_then(Ticket::error);
-        error.is_some_and(|error| error.reason() == Reason::Refused)
-    }
-
     /// Fires at the close. Call it before reading [`Self::error`].
     pub(super) fn listen(&self) -> Listener {
         self.state.lock().closing.get_or_insert_default().listen()
@@ -171,7 +165,7 @@ impl Work {
         }
     }
 
-    /// Closes the work before its scope has. It keeps a drain waiting until it is released.
+    /// Closes the work, unless its scope has. It keeps a drain waiting until it is released.
     pub(crate) fn close(self: &Arc<Self>, error: &ShutdownInProgress) {
         self.count_as(Outcome::Closed(error.reason()));
         let mut state = self.state.lock();
@@ -209,8 +203,12 @@ impl Work {
     pub(crate) fn move_to(self: &Arc<Self>, ticket: Ticket) {
         self.attach(&ticket);
         let mut state = self.state.lock();
-        // A close of the old ticket holds for the new one too.
-        state.error();
+        // A close of the old ticket holds for the new one too. But one scope may admit work that another
+        // scope of its tree has refused.
+        let was_refused = state.error().is_some_and(|error| error.reason() == Reason::Refused);
+        if was_refused && state.scope.is_related_to(ticket.scope()) {
+            state.error = None;
+        }
         let old_scope = mem::replace(&mut state.scope, ticket.scope().clone());
         let mut old_ticket = state.ticket.replace(ticket);
         drop(state);
@@ -228,7 +226,8 @@ impl Work {
         match (state.holders.need_ticket(), state.ticket.is_some()) {
             (false, true) if state.holders.markers == 0 => {
                 let ticket = state.give_up_ticket();
-                drop((state, ticket));
+                drop(state);
+                ticket.filter(|_| self.owner.is_some()).inspect(|it| it.0.count_towards_pace());
             }
             (false, true) => {
                 drop(state);
@@ -257,7 +256,7 @@ impl Work {
         let admit = || Ticket::admit(&scope, Admission::Continuing, Kind::Permit, site);
         let admitted = self.error().is_none().then(admit).flatten();
         let mut ticket = admitted.unwrap_or_else(|| Ticket::refused(&scope, site));
-        // Its first ticket has counted it as finished.
+        // Its first ticket has counted it already.
         ticket.count_as(Outcome::Uncounted);
         self.move_to(ticket);
     }

@@ -1,15 +1,19 @@
 //! A query bus behind a server, with handlers that know nothing of shutdown.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
+use axum::body::Body;
+use axum::extract::{Request, State};
 use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response, Sse};
 use axum::routing::any;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use http::{StatusCode, Version};
+use stream_shutdown::http::ShutdownLayer;
 use stream_shutdown::query::QueryLayer;
 use stream_shutdown::{ShutdownInProgress, ShutdownManager, Tracked};
 use tokio::time::sleep;
@@ -18,6 +22,7 @@ use tower::{ServiceBuilder, ServiceExt};
 
 use crate::client::{Client, EVENT_SOURCE, Reply};
 use crate::memory::*;
+use crate::server::three_events;
 
 type Rows = Tracked<BoxStream<'static, u64>>;
 type Bus = BoxCloneSyncService<u64, Rows, ShutdownInProgress>;
@@ -134,8 +139,58 @@ async fn events_that_are_refused_in_the_handler_count_once() {
     let feeds = streams.scope("feeds").build();
     feeds.shutdown();
     let scope = feeds.clone();
-    let handler = async move || stream_shutdown::axum::sse(&scope, crate::server::three_events());
+    let handler = async move || stream_shutdown::axum::sse(&scope, three_events());
     let server = Memory::http(Router::new().fallback(handler), &streams);
-    assert_eq!(send(&server, "GET", &EVENT_SOURCE).await.events().await.len(), 1);
+    let events = send(&server, "GET", &EVENT_SOURCE).await.events().await;
+    assert_eq!(crate::client::assert_complete_until_shutdown(events).json()["reason"], "refused");
     assert_eq!(feeds.report().counts().refused(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_under_the_helper_counts_once() {
+    let streams = policy(0, 5000);
+    let tracker = streams.clone();
+    let answer = async move || {
+        sleep(ms(100)).await;
+        stream_shutdown::axum::sse(&tracker, three_events())
+    };
+    let server = Memory::http(Router::new().fallback(answer), &streams);
+    streams.shutdown_on(sleep(ms(50))).unwrap();
+    server.client().await.subscribe("/").await.text().await;
+    let report = server.report().await;
+    assert_eq!(report.counts().closed() + report.counts().refused(), 1, "{report}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spread_is_even_when_handlers_track_their_streams() {
+    const CLIENTS: usize = 2000;
+    let mut halfway = Vec::new();
+    for tracked_in in ["nothing", "the root", "a scope", "a scope, with an ending"] {
+        let streams = ShutdownManager::builder().spread(ms(4000)).build();
+        let scope =
+            if tracked_in == "the root" { streams.clone() } else { streams.scope("bus").build() };
+        let answer = async move || {
+            let events = stream::pending::<Result<Event, axum::BoxError>>();
+            Sse::new(match tracked_in {
+                "nothing" => events.boxed(),
+                "a scope, with an ending" => scope.track(events).end_quietly().boxed(),
+                _ => scope.track_fallible(events).boxed(),
+            })
+        };
+        let app = Router::new().fallback(answer).layer(ShutdownLayer::new(&streams));
+        let ended = Arc::new(AtomicUsize::new(0));
+        for _ in 0..CLIENTS {
+            let request = Request::get("/").header(EVENT_SOURCE[0].0, EVENT_SOURCE[0].1);
+            let request = request.header(EVENT_SOURCE[1].0, EVENT_SOURCE[1].1).body(Body::empty());
+            let body = app.clone().oneshot(request.unwrap()).await.unwrap().into_body();
+            let ended = ended.clone();
+            let read = axum::body::to_bytes(body, usize::MAX);
+            tokio::spawn(read.map(move |_| ended.fetch_add(1, Ordering::Relaxed)));
+        }
+        sleep(ms(1)).await;
+        streams.shutdown();
+        sleep(ms(2000)).await;
+        halfway.push((tracked_in, ended.load(Ordering::Relaxed)));
+    }
+    assert!(halfway.iter().all(|(_, ended)| ended.abs_diff(CLIENTS / 2) < 100), "{halfway:?}");
 }

@@ -6,10 +6,12 @@ use std::future::pending;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
+use axum::response::Sse;
 use axum::routing::{any, get};
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use stream_shutdown::ShutdownManager;
 use stream_shutdown::http::ShutdownLayer;
+use stream_shutdown::lifecycle::Probes;
 use tokio::time::{Instant, sleep};
 use tonic::service::Routes;
 use tonic::{Response, Status, Streaming};
@@ -19,7 +21,7 @@ use tower::{ServiceExt, service_fn};
 use crate::client::{Client, LONG, NOISE, VERSIONS, eventually};
 use crate::grpc_client::{Ticker, assert_unavailable, read_ticks};
 use crate::memory::*;
-use crate::server::{Server, manager};
+use crate::server::{Server, event, manager};
 use crate::ticker::Clock;
 use crate::ticker::proto::Note;
 use crate::ticker::proto::ticker_server::TickerServer;
@@ -127,4 +129,34 @@ async fn a_scope_that_merely_has_no_grace_lets_its_handlers_finish() {
     let server = Memory::http(Router::new().fallback(async || sleep(ms(2000)).await), layer);
     streams.shutdown_on(sleep(ms(1000))).unwrap();
     assert!(ask(&mut server.connect(1024), "POST /").await.starts_with("HTTP/1.1 200"));
+}
+
+fn gets_are_endless(streams: &ShutdownManager) -> ShutdownLayer {
+    let feeds = streams.scope("feeds").endless().build();
+    ShutdownLayer::new(streams).select(move |head| (head.method == "GET").then(|| feeds.clone()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_innermost_layer_decides_the_scope_while_draining_too() {
+    let streams = policy(10_000, 5000);
+    let finite = || stream::iter(1..=3).then(|id| sleep(ms(100)).map(move |()| event(id)));
+    let answer = async move || Sse::new(finite().map(Ok::<_, Infallible>));
+    let app = Router::new().route("/", get(answer).layer(ShutdownLayer::new(&streams)));
+    let server = Memory::http(app, gets_are_endless(&streams));
+    let _open = streams.admit().unwrap();
+    streams.shutdown_on(sleep(ms(10))).unwrap();
+    for when in ["before the stop", "early in the grace period"] {
+        let (_, text) = server.client().await.subscribe("/").await.text().await;
+        assert_eq!(text.matches("id: ").count(), 3, "{when}: {text}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn liveness_passes_in_a_drain_under_the_manuals_select() {
+    let streams = policy(10_000, 5000);
+    let probes = Probes::new(&streams).health_check("fine", ms(1000), async || Ok(()));
+    let server = Memory::http(stream_shutdown::axum::probes(probes), gets_are_endless(&streams));
+    assert_eq!(server.client().await.get("/healthz").await.status(), 200);
+    streams.drain().await;
+    assert_eq!(server.client().await.get("/healthz").await.text().await, (200, "ok\n".into()));
 }

@@ -1,14 +1,18 @@
 //! What a handler has finished, its client gets, as it does under plain axum.
 
 use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
+use axum::extract::Extension;
 use axum::response::sse::Event;
 use axum::response::{IntoResponse, Sse};
 use axum::routing::any;
 use futures::{FutureExt, StreamExt, stream};
 use http::{StatusCode, Version};
+use stream_shutdown::Permit;
 use stream_shutdown::ShutdownManager;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -19,7 +23,7 @@ use tower_http::compression::CompressionLayer;
 use crate::client::{Client, EVENT_SOURCE, VERSIONS};
 use crate::grpc_client::{Ticker, assert_unavailable, read_ticks};
 use crate::memory::*;
-use crate::server::{Server, event, manager};
+use crate::server::{Server, event, manager, three_events};
 use crate::successor::{BOTH, Deploy, client};
 use crate::ticker::Clock;
 use crate::ticker::proto::ticker_server::TickerServer;
@@ -167,8 +171,7 @@ async fn a_task_on_a_refused_stream_does_not_break_a_compressed_reply() {
     let app = Router::new().fallback(handler).layer(CompressionLayer::new());
     let gzip = [("accept-encoding", "gzip")];
     let request = axum::extract::Request::builder().header(gzip[0].0, gzip[0].1);
-    let plain =
-        app.clone().oneshot(request.body(axum::body::Body::empty()).unwrap()).await.unwrap();
+    let plain = app.clone().oneshot(request.body(Body::empty()).unwrap()).await.unwrap();
     let plain = axum::body::to_bytes(plain.into_body(), usize::MAX).await.unwrap();
 
     let server = Memory::http(app, &streams);
@@ -179,4 +182,65 @@ async fn a_task_on_a_refused_stream_does_not_break_a_compressed_reply() {
         assert_eq!(reply.response.headers()["content-encoding"], "gzip");
         assert_eq!(reply.data, plain);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_taken_from_a_mailbox_is_delivered() {
+    let streams = policy(0, 5000);
+    let (post, mailbox) = mpsc::unbounded_channel();
+    (1..=3).for_each(|id| post.send(Ok::<_, Infallible>(event(id))).unwrap());
+    let mailbox = Arc::new(Mutex::new(mailbox));
+    let shared = mailbox.clone();
+    let read =
+        async move || Sse::new(stream::poll_fn(move |cx| shared.lock().unwrap().poll_recv(cx)));
+    let server = Memory::http(Router::new().fallback(read), &streams);
+    streams.drain().await;
+
+    let (_, text) = server.client().await.subscribe("/").await.text().await;
+    let (delivered, left) = (text.matches("id: ").count(), mailbox.lock().unwrap().len());
+    assert_eq!(delivered + left, 3, "{delivered} delivered, {left} left");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forwarded_export_that_is_cut_does_not_look_complete_to_a_slow_client() {
+    let streams = policy(500, 30_000);
+    let tracker = streams.clone();
+    let export = async move || {
+        let mut rows = tracker.track(stream::repeat("x".repeat(4096)).take(10_000));
+        let (send, mut receive) = mpsc::channel(128);
+        tokio::spawn(async move {
+            while let Some(Ok(row)) = rows.next().await {
+                let _ = send.send(Ok::<_, Infallible>(row)).await;
+            }
+        });
+        // Any wait before the head will do, such as one for the first row.
+        sleep(ms(1)).await;
+        Body::from_stream(stream::poll_fn(move |cx| receive.poll_recv(cx)))
+    };
+    let server = Memory::http(Router::new().fallback(export), &streams);
+    let mut client = Client::over(server.connect(8192), Version::HTTP_11).await;
+    let mut reply = client.get("/").await;
+    streams.shutdown();
+    let end = loop {
+        sleep(ms(100)).await;
+        match reply.read().await {
+            Ok(true) => {}
+            end => break end,
+        }
+    };
+    assert!(end.is_err(), "a clean end after {} of 10,000 rows", reply.data.len() / 4096);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_stops_at_its_permits_close_does_not_look_complete() {
+    let streams = policy(0, 5000);
+    let answer = async |Extension(permit): Extension<Permit>| {
+        sleep(ms(100)).await;
+        Sse::new(three_events().take_until(async move { permit.closed().await }))
+    };
+    let server = Memory::http(Router::new().fallback(answer), &streams);
+    streams.shutdown_on(sleep(ms(50))).unwrap();
+    let mut reply = server.client().await.try_send("POST", "/", &[], "").await.unwrap();
+    let is_clean = reply.read_to_end().await.is_ok();
+    assert!(reply.status() == 503 || !is_clean, "200 and a clean end: {:?}", reply.data);
 }

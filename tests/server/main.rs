@@ -38,7 +38,6 @@ mod own_stop;
 mod pools;
 mod rebalancing;
 mod replies;
-mod review;
 mod services;
 mod settings;
 mod sockets;

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use crate::client::LONG;
+use crate::client::{Client, LONG};
 use crate::server::Serving;
 
 pub type Pipes = mpsc::UnboundedReceiver<Result<DuplexStream, Infallible>>;
@@ -78,6 +78,10 @@ impl Memory {
         let (client, server) = duplex(buffer);
         self.listener.unbounded_send(Ok(server)).unwrap();
         client
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::over(self.connect(1 << 16), http::Version::HTTP_11).await
     }
 
     /// Sends a request with no body, and returns once the response's head has come.

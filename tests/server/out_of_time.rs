@@ -4,9 +4,12 @@ use std::future::pending;
 
 use axum::Router;
 use axum::body::Body;
+use axum::extract::Request;
+use axum::middleware::{Next, from_fn};
 use axum::routing::{any, get};
 use futures::{StreamExt, stream};
 use http::{StatusCode, Version};
+use stream_shutdown::http::ShutdownLayer;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::sleep;
 use tonic::transport::Server;
@@ -173,5 +176,23 @@ async fn a_task_that_reads_an_upload_does_not_take_a_refusal_for_its_end() {
         let (response, _) = tokio::join!(client.send_request(request.body(upload).unwrap()), stop);
         assert_eq!(response.unwrap().headers()["shutdown-reason"], "closed");
         assert_eq!(reports.recv().await, Some(false), "{content_type}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stuck_handler_is_refused_when_a_middleware_has_spawned_its_route_layer() {
+    for has_route_layer in [false, true] {
+        let streams = policy(1000, 1000);
+        let shield =
+            async |request: Request, next: Next| tokio::spawn(next.run(request)).await.unwrap();
+        let mut app = Router::new().route("/", any(pending::<()>));
+        if has_route_layer {
+            app = app.layer(ShutdownLayer::new(&streams));
+        }
+        let server = Memory::http(app.layer(from_fn(shield)), &streams);
+        let mut client = Client::over(server.connect(1 << 16), Version::HTTP_2).await;
+        streams.shutdown_on(sleep(ms(50))).unwrap();
+        let status = client.try_send("POST", "/", &[], "").await.map(|reply| reply.status());
+        assert!(matches!(status, Ok(503)), "route layer: {has_route_layer}, {status:?}");
     }
 }

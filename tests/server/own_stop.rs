@@ -1,9 +1,11 @@
 //! Work that awaits the stop does not wait for itself.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Extension, Path};
+use axum::response::sse::{Event, Sse};
 use futures::{StreamExt, stream};
 use stream_shutdown::lifecycle::{Lifecycle, Phase};
 use stream_shutdown::{Permit, ShutdownManager};
@@ -78,4 +80,19 @@ async fn nor_does_a_worker() {
     });
     let report = lifecycle.run_until(std::future::pending()).await;
     assert!(report.elapsed() < ms(10), "{report}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_streamed_answer_that_awaits_its_own_drain_is_delivered() {
+    let streams = policy(3000, 5000);
+    let admin = streams.clone();
+    let answer = async move || {
+        let done = async move { admin.drain().await.to_string() };
+        let lines = stream::iter(["draining".to_owned()]).chain(stream::once(done));
+        Sse::new(lines.map(|line| Ok::<_, Infallible>(Event::default().data(line))))
+    };
+    let server = Memory::http(Router::new().fallback(answer), &streams);
+    let mut reply = server.client().await.try_send("POST", "/", &[], "").await.unwrap();
+    let end = reply.read_to_end().await;
+    assert!(end.is_ok(), "{}\n{}", String::from_utf8_lossy(&reply.data), streams.report());
 }

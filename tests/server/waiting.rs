@@ -6,10 +6,11 @@ use std::future::pending;
 use axum::Router;
 use axum::body::Body;
 use axum::response::Sse;
-use axum::routing::get;
+use axum::routing::{any, get};
 use futures::{StreamExt, stream};
 use http::Version;
 use stream_shutdown::Waiting;
+use stream_shutdown::http::ShutdownLayer;
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::time::sleep;
 
@@ -110,4 +111,28 @@ async fn a_name_is_bounded_and_cannot_forge_a_line() {
     let names = Vec::from_iter(report.waiting().iter().map(Waiting::name));
     let cut = format!("{} /{}...", "M".repeat(20), "x".repeat(119));
     assert_eq!(names, [&*cut, r#"PUT /a%0AERROR\xe2\x80\xa8\xc2\x9b\""#]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_servers_name_a_request_once() {
+    let streams = policy(1000, 1000);
+    let endless = || stream::iter([Ok::<_, Infallible>("x")]).chain(stream::pending());
+    let app = Router::new().fallback(async move || Body::from_stream(endless()));
+    let (one, other) = (Memory::http(app.clone(), &streams), Memory::http(app, &streams));
+    let _download = one.ask("POST /export").await;
+    streams.shutdown();
+    let (report, _) = tokio::join!(one.report(), other.report());
+    assert_eq!(report.waiting().len(), 1, "{report}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_server_does_not_name_a_request_that_another_has_answered() {
+    let streams = policy(10_000, 1000);
+    let brief = ShutdownLayer::new(&streams.scope("brief").grace_period(ms(0)).build());
+    let app = Router::new().route("/", any(async || sleep(ms(3000)).await).layer(brief));
+    let (one, other) = (Memory::http(app.clone(), &streams), Memory::http(app, &streams));
+    streams.shutdown_on(sleep(ms(50))).unwrap();
+    assert!(ask(&mut one.connect(1024), "POST /").await.starts_with("HTTP/1.1 200"));
+    let (report, _) = tokio::join!(one.report(), other.report());
+    assert!(report.waiting().is_empty(), "{report}");
 }

@@ -45,7 +45,7 @@ pub(crate) struct Client {
     /// It is a GET that names events among what it accepts.
     pub(crate) asks_for_events: bool,
     /// It reconnects after a clean end, and ignores events that it has no listener for.
-    pub(super) is_event_source: bool,
+    pub(crate) is_event_source: bool,
     /// It is a page on another origin, which can read only answers that have CORS headers.
     pub(crate) is_cross_origin: bool,
     /// On another origin, Firefox gives up at a closed port. A `retry:` that is shorter than its own
@@ -126,8 +126,9 @@ impl Client {
     }
 }
 
-pub(crate) fn is_probe(path: &str, client: &Client) -> bool {
-    match client.call {
+pub(crate) fn is_probe<B>(request: &Request<B>) -> bool {
+    let path = request.uri().path();
+    match headers::media_type(request.headers()).and_then(Call::of) {
         Some(_) => path.starts_with(GRPC_HEALTH),
         None => PROBES.iter().any(|probe| path.ends_with(probe)),
     }

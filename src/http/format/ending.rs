@@ -56,6 +56,10 @@ impl BodyEnding {
         Self(Choice::LastBytes(Arc::new(move |error| make(error).into())))
     }
 
+    pub(crate) fn is_broken(&self) -> bool {
+        matches!(self.0, Choice::Broken)
+    }
+
     pub(super) fn is_event(&self) -> bool {
         matches!(self.0, Choice::Event)
     }

@@ -56,9 +56,10 @@ pub(crate) fn unavailable(error: &ShutdownInProgress, text: String) -> Response<
     response
 }
 
-/// Whether the stream with this head can be refused by sending the head and its ending alone.
+/// Whether the stream with this head can be refused by sending the head and its ending.
 pub(crate) fn refuses_by_ending(head: &Parts, client: &Client) -> bool {
-    client.is_get && headers::media_type(&head.headers).is_some_and(headers::is_event_stream)
+    let is_events = headers::media_type(&head.headers).is_some_and(headers::is_event_stream);
+    client.is_get && is_events && !headers::is_compressed(&head.headers)
 }
 
 /// Whether this is the response of a handler that was refused something and made a failure of it,

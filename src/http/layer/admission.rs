@@ -21,7 +21,10 @@ pub(super) fn admit<B>(
     request: &mut Request<B>,
     transport: Option<Weak<dyn Transport>>,
 ) -> (Exchange, bool) {
-    let chosen = layer.0.select.as_ref().and_then(|select| with_head(request, &**select));
+    // An endless scope would refuse a probe or a preflight that is not answered at once.
+    let select = layer.0.select.as_ref();
+    let select = select.filter(|_| !format::is_probe(request) && !format::is_preflight(request));
+    let chosen = select.and_then(|select| with_head(request, &**select));
     let (scope, site) = (chosen.as_ref().unwrap_or(&layer.0.manager).as_scope(), layer.0.site);
     // A request is admitted until closing begins. After that it is still served, with a ticket that
     // is closed already, since only its response can tell whether it is a stream.
@@ -43,14 +46,14 @@ pub(super) fn admit<B>(
         record
     });
     if !is_outermost && record.work.scope() != *scope {
-        record.work.move_to(ticket());
+        record.move_to(ticket());
     }
     if let Some(ending) = layer.0.ending.clone() {
         let outer_choice = record.state.lock().ending.replace(ending);
         drop(outer_choice);
     }
 
-    let is_refused = !scope.stage().is_open() && is_refused(layer, scope, request, &record.client);
+    let is_refused = !scope.stage().is_open() && is_refused(layer, scope, request);
     if is_refused {
         record.state.lock().is_refused = true;
         record.work.move_to(Ticket::refused(scope, site));
@@ -60,20 +63,13 @@ pub(super) fn admit<B>(
     (Exchange { layer: layer.clone(), record, is_outermost }, runs_handler)
 }
 
-fn is_refused<B>(
-    layer: &ShutdownLayer,
-    scope: &Scope,
-    request: &mut Request<B>,
-    client: &Client,
-) -> bool {
+fn is_refused<B>(layer: &ShutdownLayer, scope: &Scope, request: &mut Request<B>) -> bool {
     // A browser treats a refused preflight as a ban, and an EventSource then gives up for good.
     if format::is_preflight(request) {
         return false;
     }
     match layer.0.predicate.as_ref().map_or(Verdict::Usual, |it| with_head(request, &**it)) {
-        Verdict::Usual => {
-            !scope.status().has_started && !format::is_probe(request.uri().path(), client)
-        }
+        Verdict::Usual => !scope.status().has_started && !format::is_probe(request),
         Verdict::Serve => false,
         Verdict::Refuse => true,
     }

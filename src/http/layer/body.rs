@@ -18,10 +18,11 @@ use super::settings::ShutdownLayer;
 use super::streaming::{Next, Streaming};
 use super::tail::{Polled, Tail};
 use crate::http::format;
+use crate::registry::Reason;
 use crate::schedule::driver;
 use crate::schedule::plan::Stage;
 use crate::scope::{BoxError, ShutdownInProgress};
-use crate::stream::{RevocableCell, current};
+use crate::stream::{Cut, RevocableCell, current};
 
 /// On HTTP/1 a shorter chunk soon reaches the socket, so following it is not worth an allocation.
 const LONG_CHUNK: usize = 16 * 1024;
@@ -222,15 +223,21 @@ impl Sending {
         }
     }
 
-    /// A body of unknown length may have ended only because a stream that fed it was cut. What a task
-    /// has met is not held against a finished answer, unless that answer is empty.
+    /// A body of unknown length may have ended only because a stream that fed it was cut.
+    ///
+    /// One that has sent something and never waited is taken for a finished answer, whatever a task met
+    /// before it began or was refused. But if a task's stream was closed in the meantime, the body may
+    /// have been ready only because its client is slower than that task.
     fn cut_behind_the_end(&self) -> Option<ShutdownInProgress> {
         let output = &self.undeclared.as_ref()?.output;
-        let error =
-            self.record.work.with_cuts(|cuts| match output.is_prompt() && !output.is_empty() {
-                true => cuts.given_to_owner(),
-                false => cuts.most_telling()?.into_error(),
-            })?;
+        let error = self.record.work.with_cuts(|cuts| {
+            if output.may_be_finished() && !output.is_empty() {
+                cuts.before_output = None;
+                cuts.by_task
+                    .take_if(|cut| matches!(cut, Cut::Error(it) if it.reason() == Reason::Refused));
+            }
+            cuts.most_telling()?.into_error()
+        })?;
         self.record.end_with(&error);
         Some(error)
     }

@@ -10,6 +10,7 @@ use tokio::task::unconstrained;
 
 use super::body::ShutdownBody;
 use super::name::Name;
+use super::read_ahead::ReadAhead;
 use super::record::Record;
 use super::response::{Answer, Exchange};
 use super::settings::ShutdownLayer;
@@ -28,7 +29,7 @@ impl Exchange {
         let ticket = ticket.unwrap_or_else(|| Ticket::refused(layer.scope(), site));
         let record = match current::owned_work().and_then(|work| Record::handling(&work)) {
             Some(record) => {
-                record.work.move_to(ticket);
+                record.move_to(ticket);
                 record
             }
             None => Record::new(ticket, site, Client::event_source(), Name::default(), None),
@@ -44,9 +45,10 @@ impl Exchange {
         match self.answer(response) {
             Answer::Ready(response) => response,
             // Events are known for a stream as soon as they wait, so one poll is enough.
-            Answer::Closed(mut ahead) => {
-                let read = unconstrained(poll_fn(|cx| ahead.poll(&self.record, cx))).now_or_never();
-                self.after_reading_ahead(*ahead, read.flatten())
+            Answer::Closed(response, error) => {
+                let mut ahead = ReadAhead::new(response, error);
+                unconstrained(poll_fn(|cx| ahead.poll(self, cx))).now_or_never();
+                ahead.finish(self)
             }
         }
     }

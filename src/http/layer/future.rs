@@ -14,10 +14,11 @@ use pin_project::pin_project;
 use super::admission;
 use super::body::ShutdownBody;
 use super::read_ahead::ReadAhead;
-use super::record::{Deadline, Record, Transport};
+use super::record::{Record, Transport};
 use super::response::{Answer, Exchange};
 use super::settings::ShutdownLayer;
-use crate::registry::{Listener, Reason};
+use crate::manager::ShutdownManager;
+use crate::registry::Reason;
 use crate::scope::{BoxError, ShutdownInProgress};
 use crate::stream::current;
 
@@ -37,14 +38,11 @@ pub struct ResponseFuture<F, B> {
     handler: Option<F>,
     ahead: Option<Box<ReadAhead<B>>>,
     /// It is made once the request has been closed.
-    time_limit: Option<Box<TimeLimit>>,
+    time_limit: Option<TimeLimit>,
     exchange: Option<Exchange>,
 }
 
-struct TimeLimit {
-    changed: Listener,
-    deadline: Option<Deadline>,
-}
+type TimeLimit = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
 impl<F, B> ResponseFuture<F, B> {
     /// Admits the request, and gives it to `handler` unless it is refused.
@@ -75,9 +73,8 @@ where
         let (record, no_headers) = (&exchange.record, HeaderMap::new());
         let mut answered = loop {
             if let Some(ahead) = this.ahead {
-                let whole = ready!(ahead.poll(record, cx));
-                let ahead = this.ahead.take().expect(POLLED_AGAIN);
-                break Ok(exchange.after_reading_ahead(*ahead, whole));
+                ready!(ahead.poll(exchange, cx));
+                break Ok(this.ahead.take().expect(POLLED_AGAIN).finish(exchange));
             }
             let Some(handler) = this.handler.as_mut().as_pin_mut() else {
                 break Ok(exchange.refuse(&record.work.scope().error(Reason::Refused), &no_headers));
@@ -90,7 +87,9 @@ where
             this.handler.set(None);
             match answer.map(|answer| answer.map(|response| exchange.answer(response))) {
                 Ok(Ok(Answer::Ready(response))) => break Ok(response),
-                Ok(Ok(Answer::Closed(ahead))) => *this.ahead = Some(ahead),
+                Ok(Ok(Answer::Closed(response, error))) => {
+                    *this.ahead = Some(ReadAhead::new(response, error))
+                }
                 Ok(Err(handlers_error)) => break Err(handlers_error),
                 Err(out_of_time) => break Ok(exchange.refuse(&out_of_time, &no_headers)),
             }
@@ -106,35 +105,33 @@ where
 /// Gives the error with which to refuse a request that has no answer yet, once it may wait no longer.
 fn poll_time_limit(
     exchange: &Exchange,
-    limit: &mut Option<Box<TimeLimit>>,
+    limit: &mut Option<TimeLimit>,
     cx: &mut Context<'_>,
 ) -> Poll<ShutdownInProgress> {
     let (record, scope) = (&exchange.record, exchange.layer.scope());
+    // Our answer may lack the router's CORS headers, and an EventSource on another origin gives up at
+    // such an answer. It comes back if its connection is cut. An inner layer may be in another task, and
+    // must not take the place of the outermost one's waker unless it can refuse the request itself.
+    if record.client.is_cross_origin || !(exchange.is_outermost || record.work.is_endless()) {
+        return Poll::Pending;
+    }
     record.register_sender(cx);
-    // Our answer would lack the router's CORS headers, and an EventSource on another origin gives up
-    // at such an answer. It comes back if its connection is cut.
-    if !record.was_notified() || record.client.is_cross_origin {
-        return Poll::Pending;
+    match record.was_notified().then(|| record.work.error()).flatten() {
+        Some(error) if record.work.is_endless() => return Poll::Ready(error),
+        // With the layer alone nothing is ever cut, and the framework waits for the handler.
+        Some(_) if scope.cuts_at_the_end() => {}
+        _ => return Poll::Pending,
     }
-    if let Some(error) = record.work.error().filter(|_| record.work.is_endless()) {
-        return Poll::Ready(error);
-    }
-    // With the layer alone nothing is ever cut, and the framework waits for the handler.
-    if !exchange.is_outermost || !scope.cuts_at_the_end() {
-        return Poll::Pending;
-    }
-    let limit = limit
-        .get_or_insert_with(|| Box::new(TimeLimit { changed: scope.changed(), deadline: None }));
-    while limit.changed.poll_fired(cx).is_ready() {
-        limit.changed.rearm();
-    }
-    let due = scope.status().cut_at().map(|cut_at| cut_at - scope.within_flush(TIME_TO_REFUSE));
-    if limit.deadline.as_ref().map(|deadline| deadline.at) != due {
-        limit.deadline = due.map(|due| record.deadline_at(due));
-    }
-    if !limit.deadline.as_ref().is_some_and(Deadline::has_passed) {
-        return Poll::Pending;
-    }
+    let wait = async |manager: ShutdownManager| {
+        let margin = || manager.as_scope().within_flush(TIME_TO_REFUSE);
+        manager.until_the_time(|status| Some(status.cut_at()? - margin())).await;
+    };
+    ready!(
+        limit
+            .get_or_insert_with(|| Box::pin(wait(exchange.layer.0.manager.clone())))
+            .as_mut()
+            .poll(cx)
+    );
     record.note_out_of_time();
     Poll::Ready(scope.error(Reason::Closed))
 }

@@ -28,12 +28,14 @@
 //!
 //! 1. A request has one ticket. It counts for as long as anything has a handle to its record: the
 //!    handler's future, the request's body, the response's body, an unwritten chunk or a WebSocket.
-//!    Only an overdue request and a health watch stop sooner. An inner layer may move the ticket to
-//!    another scope, and takes the new one before it gives up the old.
+//!    Only an overdue request and a health watch stop sooner, and one that awaits the stop does not
+//!    count meanwhile. An inner layer may move the ticket to another scope, and takes the new one before
+//!    it gives up the old.
 //! 2. A close never interrupts a handler or a reply. A handler is dropped only when its server is out
 //!    of time, or if its scope is endless.
 //! 3. A body that ends while undecided is whole, even if its request is closed. When the close comes
 //!    before the head, the body is read first, so that a stream can be refused in place of its head.
+//!    A GET of events needs none of that, because its refusal has the same head.
 //! 4. A cut is in the work's `Cuts` before anything that follows from it, so the body finds it when its
 //!    source ends. A cut changes only how the body ends. It replaces the status only if the handler's
 //!    own code was given the error.

@@ -1,4 +1,4 @@
-//! Tells a finished answer from a stream, which nothing in a response's head does.
+//! How a finished answer differs from a stream. Nothing in a response's head shows that.
 //!
 //! An answer that its handler has finished is all there: its body ends without waiting. But so far as
 //! anyone can see, the same is true of an endless source that is always ready. So there is a bound.
@@ -35,8 +35,8 @@ impl ReadyOutput {
         }
     }
 
-    /// Whether the body is a finished answer if it ends now.
-    pub(super) fn is_prompt(&self) -> bool {
+    /// Whether the body has never waited, and is still within the bound.
+    pub(super) fn may_be_finished(&self) -> bool {
         !self.has_waited && self.frames <= MOST_FRAMES && self.bytes <= MOST_BYTES
     }
 

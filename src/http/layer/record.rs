@@ -128,6 +128,13 @@ impl Record {
         owner.downcast::<Self>().ok().filter(|record| record.progress() == Progress::Handling)
     }
 
+    /// Moves the request to an inner layer's scope, unless a layer has refused it.
+    pub(super) fn move_to(&self, ticket: Ticket) {
+        if !self.state.lock().is_refused {
+            self.work.move_to(ticket);
+        }
+    }
+
     pub(super) fn progress(&self) -> Progress {
         self.state.lock().progress
     }
@@ -207,10 +214,11 @@ impl Record {
         self.stop_flush_timeout();
     }
 
-    /// Returns the error if the request has been closed. Call it after each notification.
+    /// Returns the error if the request has been closed, and makes the flush timeout agree. Call it after
+    /// each notification.
     ///
-    /// The close of a stream that the handler tracked also starts the flush timeout, in case the client
-    /// has stopped reading (7). This call shows that it has not, so it stops that timeout.
+    /// The close of a stream that the handler tracked also starts that timeout, in case the client has
+    /// stopped reading (7). If the sender gets here, the client is still reading, so the timeout stops.
     pub(crate) fn check_for_close(self: &Arc<Self>) -> Option<ShutdownInProgress> {
         if self.work.error().is_none() {
             self.stop_flush_timeout();
@@ -223,10 +231,12 @@ impl Record {
     /// with it. A request that was never admitted counts as refused only now, since it might have been
     /// answered.
     pub(crate) fn end_with(self: &Arc<Self>, error: &ShutdownInProgress) {
+        let was_refused = self.work.error().is_some_and(|it| it.reason() == Reason::Refused);
         self.work.close(error);
         self.start_flush_timeout();
-        if self.ended_with.set(error.clone()).is_ok() && self.work.was_refused() {
-            self.work.scope().refuse();
+        if self.ended_with.set(error.clone()).is_ok() {
+            was_refused.then(|| self.work.scope().refuse());
+            (error.reason() == Reason::Refused).then(|| self.log_refusal());
         }
         self.reader.wake();
     }

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_ENCODING, VARY};
+use http::header::{CONNECTION, VARY};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body::{Body, Frame};
 
 use super::body::{ShutdownBody, Undeclared};
-use super::read_ahead::ReadAhead;
 use super::record::{Progress, Record};
 use super::settings::ShutdownLayer;
 use super::streaming::Streaming;
 use super::tail::Tail;
-use crate::http::format::{self, Refusal};
+use crate::http::format::{self, BodyEnding, Refusal};
+use crate::registry::Reason;
 use crate::schedule::plan::Stage;
 use crate::scope::{BoxError, ShutdownInProgress};
 use crate::stream::Cut;
@@ -26,12 +26,12 @@ pub(crate) struct Exchange {
     pub(super) is_outermost: bool,
 }
 
-type Tracked<B> = Response<ShutdownBody<B>>;
+pub(super) type Tracked<B> = Response<ShutdownBody<B>>;
 
 pub(super) enum Answer<B> {
     Ready(Tracked<B>),
     /// It is closed already, and only its body can tell whether it is finished or is to be refused.
-    Closed(Box<ReadAhead<B>>),
+    Closed(Tracked<B>, ShutdownInProgress),
 }
 
 impl Exchange {
@@ -63,33 +63,18 @@ impl Exchange {
         };
         let Some(error) = closed else { return ready(head, follow(scanner)) };
 
-        // Such a stream is refused with 200 and an ending, which may as well be the handler's own.
-        let is_refused_by_ending = format::refuses_by_ending(&head, &record.client);
+        // A GET of events is refused with 200 and an ending. So it can also be given the events that are
+        // ready, which may have been taken from a queue, and an ending that the handler has chosen.
+        let takes_events = format::refuses_by_ending(&head, &record.client);
         match scanner {
-            None => Answer::Ready(self.refuse(&error, &head.headers)),
-            _ if is_refused_by_ending && self.handler_chose_an_ending() => {
+            Some(_) if takes_events && (!is_refused || self.handler_chose_an_ending()) => {
                 ready(head, follow(scanner))
             }
-            _ if is_refused => Answer::Ready(self.refuse_stream(head, &error)),
-            _ => Answer::Closed(ReadAhead::new(head, follow(scanner), error)),
-        }
-    }
-
-    /// `whole` is the body, if it has ended without waiting.
-    pub(super) fn after_reading_ahead<B>(
-        &self,
-        ahead: ReadAhead<B>,
-        whole: Option<Tail>,
-    ) -> Tracked<B> {
-        let (record, (head, error)) = (&self.record, ahead.into_head());
-        // A body that is only the handler's ending is no answer. Its client can still be sent elsewhere,
-        // unless it is one that needs a 200 or can see a status at the end.
-        let was_cut = record.work.with_cuts(|cuts| cuts.by_owner.is_some());
-        let takes_ending =
-            record.client.is_call() || format::refuses_by_ending(&head, &record.client);
-        match whole.filter(|_| !was_cut || takes_ending) {
-            Some(tail) => Response::from_parts(head, ShutdownBody::of_tail(record, tail)),
-            None => self.refuse_stream(head, &error),
+            Some(_) if takes_events => Answer::Ready(self.ending_alone(head, &error)),
+            Some(_) if !is_refused => {
+                Answer::Closed(Response::from_parts(head, follow(scanner)), error)
+            }
+            _ => Answer::Ready(self.refuse(&error, &head.headers)),
         }
     }
 
@@ -116,14 +101,6 @@ impl Exchange {
         returned.or_else(|| format::hides_a_refusal(head, &self.record.client).then(given)?)
     }
 
-    /// The refusal in place of the stream that has this head.
-    fn refuse_stream<B>(&self, head: Parts, error: &ShutdownInProgress) -> Tracked<B> {
-        match format::refuses_by_ending(&head, &self.record.client) {
-            true => self.ending_alone(head, error),
-            false => self.refuse(error, &head.headers),
-        }
-    }
-
     /// The refusal for this client. `replaced` are the headers of the handler's response.
     pub(super) fn refuse<B>(&self, error: &ShutdownInProgress, replaced: &HeaderMap) -> Tracked<B> {
         let record = &self.record;
@@ -135,21 +112,19 @@ impl Exchange {
                 head.headers.append(name, value.clone());
             }
         }
+        // `end_with` logs the others, because a refusal of events may not come through here.
+        (error.reason() != Reason::Refused).then(|| record.log_refusal());
         let Some(text) = text else { return self.ending_alone(head, error) };
         record.become_reply();
         record.end_with(error);
-        record.log_refusal();
         Response::from_parts(head, ShutdownBody::of_tail(record, Tail::of([Frame::data(text)])))
     }
 
     /// The head of an event stream, with nothing but its ending for a body.
-    fn ending_alone<B>(&self, mut head: Parts, error: &ShutdownInProgress) -> Tracked<B> {
-        // There is no source whose bytes would be compressed.
-        head.headers.remove(CONTENT_ENCODING);
+    fn ending_alone<B>(&self, head: Parts, error: &ShutdownInProgress) -> Tracked<B> {
         let tail = self.scanner(&head).map_or_else(Tail::default, |scanner| {
             Streaming::new(&self.layer, self.record.clone(), scanner).end(error, Bytes::new())
         });
-        self.record.log_refusal();
         Response::from_parts(head, ShutdownBody::of_tail(&self.record, tail))
     }
 
@@ -164,6 +139,7 @@ impl Exchange {
         if is_ordinary {
             state.progress = Progress::Replying;
         }
+        let will_break = state.ending.as_ref().is_some_and(BodyEnding::is_broken);
         drop(state);
 
         let undeclared =
@@ -171,10 +147,12 @@ impl Exchange {
         response.body_mut().send(undeclared);
         // A client that kept its connection would never reach another server. But Node's fetch takes a
         // chunked body with this header for complete, even if it breaks.
-        if self.record.client.speaks_http1()
-            && has_length
+        let client = &self.record.client;
+        let has_clean_ending = client.is_event_source && !is_ordinary && !will_break;
+        if client.speaks_http1()
             && response.status() != StatusCode::SWITCHING_PROTOCOLS
             && self.layer.scope().stage() != Stage::Running
+            && (has_length || (has_clean_ending && self.record.work.error().is_some()))
         {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

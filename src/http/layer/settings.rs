@@ -28,8 +28,8 @@ const MOST_TYPES_LOGGED: usize = 16;
 ///
 /// A request that arrives while draining is served, and its stream is closed with the rest. A body
 /// that ends without waiting is always sent whole. Once closing has begun, any other stream is refused
-/// in place of its head: with 503, with UNAVAILABLE, or, if it is a GET of events, with 200 and its
-/// ending alone.
+/// in place of its head: with 503, with UNAVAILABLE, or, if it is a GET of events, with 200, the
+/// events that are ready, and its ending.
 ///
 /// An ending goes in only between whole records, and never into a compressed body, so put this
 /// layer inside a compression layer. If the handler has tracked the stream itself and chosen an
@@ -89,7 +89,8 @@ impl ShutdownLayer {
         self
     }
 
-    /// Chooses a scope for each request from its head. `None` leaves it in the layer's own.
+    /// Chooses a scope for each request from its head. `None` leaves it in the layer's own, where
+    /// probes and CORS preflights always stay.
     ///
     /// Use it where a layer on a route cannot tell requests apart, as with the methods of a gRPC
     /// service. Choose scopes below the layer's manager, since a server stops with that manager.

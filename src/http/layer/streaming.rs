@@ -138,6 +138,13 @@ impl Streaming {
             self.phase = Phase::Closing(self.record.work.scope().error(reason));
         }
         if self.record.take_notification() && self.until_stopped.is_none() {
+            // An open stream is refused only when its source has awaited the stop, and cannot count
+            // again. What that source now has ready is its answer.
+            let is_refused =
+                self.record.work.error().is_some_and(|it| it.reason() == Reason::Refused);
+            if is_refused && matches!(self.phase, Phase::Open) {
+                (self.phase, self.output) = (Phase::Undecided(None), ReadyOutput::default());
+            }
             self.on_notification();
         }
     }
@@ -206,10 +213,7 @@ impl Streaming {
     }
 
     fn announcement(&mut self) -> Option<Bytes> {
-        let notice = self
-            .notice
-            .take()
-            .filter(|_| matches!(self.phase, Phase::Undecided(_) | Phase::Open))?;
+        let notice = self.notice.take().filter(|_| self.record.ended_with().is_none())?;
         let chosen = self.record.state.lock().ending.clone();
         self.scanner.announce(notice.time_left(), &self.record.client, chosen.as_ref())
     }
@@ -225,8 +229,8 @@ impl Streaming {
                     self.phase = Phase::Undecided(Some(deadline));
                 }
             } else {
-                // Some sources yield now and then, and have more at the very next poll. That matters
-                // only if being taken for a stream would end this one.
+                // Some sources are pending now and then just to yield, and have more at the next poll. A
+                // closed response would be cut for that, so its source gets a second poll.
                 if is_repeated || self.record.work.error().is_none() {
                     self.become_stream();
                 }
@@ -240,10 +244,11 @@ impl Streaming {
         let was_single = self.may_be_single_reply();
         let boundary = self.scanner.scan(&mut chunk);
         if let Phase::Undecided(deadline) = &self.phase {
-            // A single reply may be of any size, but only it may have kept us waiting.
+            // A single reply has no bound on its size. A second message shows a stream if the first was
+            // waited for.
             let is_single = self.may_be_single_reply();
             self.output.add(if is_single { 0 } else { chunk.len() });
-            if !self.output.is_prompt() || (deadline.is_some() && !is_single) {
+            if !self.output.may_be_finished() || (deadline.is_some() && !is_single) {
                 self.become_stream();
             } else if was_single && !is_single {
                 self.record.work.become_stream();
@@ -319,9 +324,10 @@ impl Streaming {
     pub(super) fn end(&mut self, error: &ShutdownInProgress, before: Bytes) -> Tail {
         self.record.end_with(error);
         let chosen = self.record.state.lock().ending.clone();
-        let end = self.scanner.end(error, &self.record.client, chosen.as_ref());
-        let is_broken = end.is_broken;
-        let tail = Tail::of_end(End { data: [before, end.data].concat().into(), ..end });
+        let End { data, trailers, is_broken } =
+            self.scanner.end(error, &self.record.client, chosen.as_ref());
+        let data = Frame::data([before, data].concat().into());
+        let tail = Tail::of([data].into_iter().chain(trailers.map(Frame::trailers)));
         if is_broken { tail.then_fail(error.clone().into()) } else { tail }
     }
 }

@@ -9,7 +9,6 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
 use super::record::{Deadline, Record};
-use crate::http::format::End;
 use crate::scope::BoxError;
 
 /// Some clients drop the data that reaches them together with a break, and a reset discards what the
@@ -38,11 +37,6 @@ impl Tail {
     pub(super) fn of(frames: impl IntoIterator<Item = Frame<Bytes>>) -> Self {
         let has_content = |frame: &Frame<Bytes>| frame.data_ref().is_none_or(|it| !it.is_empty());
         Self { frames: frames.into_iter().filter(has_content).collect(), failure: None }
-    }
-
-    /// `end.is_broken` is for the caller to act on, with [`Self::then_fail`].
-    pub(super) fn of_end(end: End) -> Self {
-        Self::of([Frame::data(end.data)].into_iter().chain(end.trailers.map(Frame::trailers)))
     }
 
     pub(super) fn then_fail(self, error: BoxError) -> Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 
-use futures_util::Stream;
+use futures_util::{FutureExt, Stream};
 use pin_project::pin_project;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -73,7 +73,7 @@ impl Connections {
 
     /// `accepting` resolves when no more connections can be added.
     pub(super) async fn flush_after(&self, accepting: impl Future<Output = ()>) -> ShutdownReport {
-        self.manager.flush(async { (accepting.await, self.open.closed().await).1 }).await;
+        let left = self.manager.flush(accepting.then(|()| self.open.closed())).await;
         let connections_cut = self.open.receiver_count();
         self.cut();
         if connections_cut > 0 {
@@ -83,7 +83,7 @@ impl Connections {
             let gone = async { (self.open.closed().await, self.manager.released().await) };
             let _ = timeout(SETTLING, gone).await;
         }
-        ShutdownReport { connections_cut, ..self.manager.last_report() }
+        ShutdownReport { connections_cut, ..self.manager.last_report(left) }
     }
 
     pub(super) fn cut(&self) {
