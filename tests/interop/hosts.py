@@ -5,7 +5,8 @@ A host reads orders, one JSON object a line:
     {"case": 1, "client": "openai", "address": "127.0.0.1:4000"}    prepare the client
     {"case": 1}                                                      go on
 
-The first may add `scheme`, for curl or a page, and `arguments` for a function in a page.
+The first may add `scheme`, for curl or a page, `arguments` for a function in a page, and any other
+option that its client takes.
 
 It writes `[case, what, value]` lines, where `what` is:
 

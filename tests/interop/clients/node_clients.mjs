@@ -14,6 +14,7 @@ import grpc from "@grpc/grpc-js";
 import protoLoader from "@grpc/proto-loader";
 import { Client as McpClient } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { DEFAULT_REQUEST_TIMEOUT_MSEC } from "@modelcontextprotocol/sdk/shared/protocol.js";
 import { streamText } from "ai";
 import { EventSource } from "eventsource";
 import * as graphqlSse from "graphql-sse";
@@ -34,6 +35,24 @@ export async function openai({ ready, item }, address) {
   const client = new OpenAI({ baseURL: `http://${address}/v1`, apiKey: "unused" });
   await ready();
   for await (const chunk of await client.chat.completions.create({ ...PROMPT, stream: true })) {
+    if (chunk.choices[0]?.delta?.content) item(chunk.choices[0].delta.content);
+  }
+}
+
+// Uses its connection at the first order, and sends a streaming POST at the second.
+export async function openai_kept_connection({ ready, item, tell, nextOrder }, address) {
+  const client = new OpenAI({ baseURL: `http://${address}/v1`, apiKey: "unused" });
+  const chat = () => client.chat.completions.create({ ...PROMPT, stream: true });
+  // The first call of each kind is slow, and would miss the moment.
+  for await (const _ of await chat());
+  // fetch frees a connection only a moment after its response. Any sooner, it would open a second.
+  await sleep(50);
+  await client.models.list();
+  await ready();
+  await client.models.list();
+  tell("note", "used");
+  await nextOrder();
+  for await (const chunk of await chat()) {
     if (chunk.choices[0]?.delta?.content) item(chunk.choices[0].delta.content);
   }
 }
@@ -66,9 +85,9 @@ export async function ai_sdk({ ready, item }, address) {
   }
 }
 
-export async function fetch_post({ ready, item }, address) {
+async function fetchEvents({ ready, item }, address, init) {
   await ready();
-  const response = await fetch(`http://${address}/events`, { method: "POST" });
+  const response = await fetch(`http://${address}/events`, init);
   if (!response.ok) throw new Error(`status ${response.status}`);
   let rest = "";
   for await (const text of response.body.pipeThrough(new TextDecoderStream())) {
@@ -77,6 +96,12 @@ export async function fetch_post({ ready, item }, address) {
     lines.filter(line => line.startsWith("data: ")).forEach(line => item(line.slice(6)));
   }
 }
+
+export const fetch_post = (host, address) => fetchEvents(host, address, { method: "POST" });
+
+// With these, fetch sends the same Accept and Cache-Control as an EventSource.
+export const fetch_no_store = (host, address) =>
+  fetchEvents(host, address, { cache: "no-store", headers: { Accept: "text/event-stream" } });
 
 export async function eventsource({ ready, item, tell }, address) {
   await ready();
@@ -138,19 +163,52 @@ export async function socket_io({ ready, item, tell }, address) {
   }).finally(() => socket.close());
 }
 
-// The session is opened beforehand, as an agent's would be.
-export async function mcp({ ready, item }, address) {
+// The session is opened beforehand, as an agent's would be. This waits for its standing GET too.
+async function mcpSession(address) {
   const client = new McpClient({ name: "table", version: "0" });
-  await client.connect(new StreamableHTTPClientTransport(new URL(`http://${address}/mcp`)));
-  await ready();
-  // Once the transport gives up, the call has only its 60 s timeout left to wait for.
-  const gaveUp = new Promise((_, reject) => {
-    client.onerror = error => error.message.startsWith("Maximum reconnection") && reject(error);
+  await new Promise((resolve, reject) => {
+    const watched = (url, init) =>
+      fetch(url, init).then(response => (init.method === "GET" && response.ok && resolve(), response));
+    const url = new URL(`http://${address}/mcp`);
+    client.connect(new StreamableHTTPClientTransport(url, { fetch: watched })).catch(reject);
   });
+  return client;
+}
+
+async function callCount(client, item, timeout) {
   const onprogress = ({ progress }) => item(String(progress));
-  const call = client.callTool({ name: "count" }, undefined, { onprogress });
-  const result = await Promise.race([call, gaveUp]).finally(() => client.close());
+  const result = await client.callTool({ name: "count" }, undefined, { onprogress, timeout });
   item(result.content[0].text);
+}
+
+// The SDK's own timeout is a minute. This one still outlasts its attempts to reconnect.
+export async function mcp({ ready, item }, address) {
+  const client = await mcpSession(address);
+  await ready();
+  await callCount(client, item, 15_000).finally(() => client.close());
+}
+
+// Keeps its session after the call, until the next order.
+export async function mcp_staying({ ready, item, nextOrder }, address) {
+  const client = await mcpSession(address);
+  await ready();
+  const leave = nextOrder();
+  await callCount(client, item)
+    .then(() => leave)
+    .finally(() => client.close());
+}
+
+// Notes the SDK's default timeout, and then each error with the seconds since the call began.
+export async function mcp_timed({ ready, item, tell, options }, address) {
+  const client = await mcpSession(address);
+  await ready();
+  tell("note", ["default", DEFAULT_REQUEST_TIMEOUT_MSEC / 1000, ""]);
+  const began = performance.now();
+  const note = where => error =>
+    tell("note", [where, (performance.now() - began) / 1000, error.message]);
+  client.onerror = note("onerror");
+  await callCount(client, item, options.timeout_ms).catch(note("callTool"));
+  await client.close();
 }
 
 export async function grpc_js({ ready, item, tell }, address) {
@@ -180,6 +238,11 @@ async function connectWeb({ ready, item, tell }, transport) {
 
 export const grpc_web = (host, address) =>
   connectWeb(host, createGrpcWebTransport({ baseUrl: `http://${address}` }));
+
+export function grpc_web_json(host, address) {
+  const options = { baseUrl: `http://${address}/connect`, useBinaryFormat: false };
+  return connectWeb(host, createGrpcWebTransport(options));
+}
 
 export const connect_json = (host, address) =>
   connectWeb(host, createConnectTransport({ baseUrl: `http://${address}/connect` }));

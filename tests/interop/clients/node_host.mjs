@@ -10,12 +10,13 @@ const isCrash = error =>
 
 const waiting = new Map();
 
-async function run({ case: number, client, address }) {
+async function run({ case: number, client, address, ...options }) {
   const tell = (what, value) => console.log(JSON.stringify([number, what, value]));
   const nextOrder = () => new Promise(resolve => waiting.set(number, resolve));
   const ready = () => (tell("ready", true), nextOrder());
   try {
-    await clients[client]({ tell, nextOrder, ready, item: text => tell("item", text) }, address);
+    const host = { tell, nextOrder, ready, item: text => tell("item", text), options };
+    await clients[client](host, address);
     tell("end", ["returned", ""]);
   } catch (error) {
     const message = `${error.constructor.name}: ${error.message ?? error.code}`;

@@ -2,21 +2,34 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import threading
 import time
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anthropic as anthropic_sdk
 import grpc
 import httpx
 import ollama as ollama_sdk
 import openai as openai_sdk
+import pyqwest
 import requests
 import websockets
+from connectrpc.client import ConnectClientSync
+from connectrpc.compat import google_protobuf_binary_codec, google_protobuf_json_codec
+from connectrpc.errors import ConnectError
+from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
+from connectrpc.protocol import ProtocolType
 from httpx_sse import connect_sse
 
 import ticker
+
+if TYPE_CHECKING:
+    from python_host import Case
 
 PROMPT = {"model": "counter", "messages": [{"role": "user", "content": "count"}]}
 
@@ -30,6 +43,21 @@ def openai(case, address):
     create = client.chat.completions.create
     case.ready()
     for chunk in create(**PROMPT, stream=True):
+        if chunk.choices and chunk.choices[0].delta.content:
+            yield chunk.choices[0].delta.content
+
+
+def openai_kept_connection(case: "Case", address: str) -> Iterator[str]:
+    """Uses its connection at the first order, and sends a streaming POST at the second."""
+    client = openai_sdk.OpenAI(base_url=f"http://{address}/v1", api_key="unused")
+    # The first call of each kind is slow, and would miss the moment.
+    list(client.chat.completions.create(**PROMPT, stream=True))
+    client.models.list()
+    case.ready()
+    client.models.list()
+    case.tell("note", "used")
+    case.orders.acquire()
+    for chunk in client.chat.completions.create(**PROMPT, stream=True):
         if chunk.choices and chunk.choices[0].delta.content:
             yield chunk.choices[0].delta.content
 
@@ -96,6 +124,15 @@ def curl(case, address, scheme="http"):
         raise subprocess.CalledProcessError(process.returncode, command)
 
 
+def go(case: "Case", address: str) -> Iterator[str]:
+    case.ready()
+    command = [Path(os.environ["PROGRAMS"], "go-client"), f"http://{address}/events"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        yield from (line.strip() for line in process.stdout)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+
+
 def ollama(case, address):
     client = ollama_sdk.Client(host=f"http://{address}")
     case.ready()
@@ -137,6 +174,39 @@ def grpcio(case, address):
         except grpc.RpcError as error:
             case.tell("note", error.code().name)
             raise
+
+
+def connectrpc(
+    case: "Case",
+    address: str,
+    protocol: str = "CONNECT",
+    codec: str = "proto",
+    path: str = "/connect",
+) -> Iterator[str]:
+    """What a generated client does. It accepts gzip, and checks the codec of a response."""
+    # Without TLS, nothing tells the client that it may speak HTTP/2, which gRPC needs.
+    version = pyqwest.HTTPVersion.HTTP2 if protocol == "GRPC" else None
+    client = ConnectClientSync(
+        f"http://{address}{path}",
+        protocol=ProtocolType[protocol],
+        codec=google_protobuf_json_codec() if codec == "json" else google_protobuf_binary_codec(),
+        http_client=pyqwest.SyncClient(pyqwest.SyncHTTPTransport(http_version=version)),
+    )
+    method = MethodInfo(
+        name="Ticks",
+        service_name="ticker.Ticker",
+        input=ticker.TicksRequest,
+        output=ticker.Tick,
+        idempotency_level=IdempotencyLevel.UNKNOWN,
+        stream_type=StreamType.SERVER_STREAM,
+    )
+    case.ready()
+    try:
+        for tick in client.execute_server_stream(request=ticker.TicksRequest(), method=method):
+            yield tick.payload.decode()
+    except ConnectError as error:
+        case.tell("note", error.code.name)
+        raise
 
 
 def grpcio_balanced(case, addresses, policy):

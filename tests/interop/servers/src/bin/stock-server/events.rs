@@ -2,12 +2,12 @@
 
 use std::convert::Infallible;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::sse::Event;
 use axum::response::{Html, IntoResponse, Response, Sse};
 use axum::routing::{get, post};
+use axum::{Json, Router};
 use futures::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 
@@ -18,6 +18,7 @@ pub fn routes(answer: Answer) -> Router {
         .route("/", get(Html("<!doctype html><link rel=icon href=data:,>")))
         .route("/events", get(plain).post(plain))
         .route("/endless", get(|headers| plain(State(Answer::Endless), headers)))
+        .route("/v1/models", get(Json(json!({ "object": "list", "data": [] }))))
         .route("/v1/chat/completions", post(openai))
         .route("/v1/responses/{id}", get(openai_response))
         .route("/v1/messages", post(anthropic))
@@ -35,6 +36,8 @@ async fn plain(State(answer): State<Answer>, headers: HeaderMap) -> Response {
 }
 
 async fn openai(State(answer): State<Answer>, _request: String) -> Response {
+    // A test counts these lines, to see whether an SDK has sent its request twice.
+    println!("answering a chat");
     let chunk = |delta: Value, finish_reason: Option<&str>| {
         let chunk = json!({
             "id": "1", "object": "chat.completion.chunk", "created": 0, "model": "counter",
