@@ -6,7 +6,7 @@ from pathlib import Path
 
 from parallel import measure
 from table.cases import new_while_draining, open_at_the_close, under_way
-from table.page import WAYS, column_of, exit_column, outcome_column, table
+from table.page import WAYS, column_of, outcome_column, table
 from table.rows import ROWS
 
 PAGE = Path(__file__).parents[2] / "docs/clients.md"
@@ -42,8 +42,11 @@ class TableTest(unittest.TestCase):
 
     def test_answer_under_way(self):
         outcomes = measure(under_way, CASES)
-        columns = {"Under way": outcome_column(outcomes), "Exits by itself": exit_column(outcomes)}
-        self.check(outcomes, columns)
+        self.check(outcomes, {"Under way": outcome_column(outcomes)})
+        for row in ROWS:
+            with self.subTest(row.title):
+                exited = [way for way in WAYS if outcomes[row, way].has_exited]
+                self.assertEqual(exited, ["ours"])
 
     def test_open_at_the_close(self):
         outcomes = measure(open_at_the_close, CASES)

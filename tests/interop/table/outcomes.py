@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 RANKS = {
-    "served": 4,
-    "recovers": 3,
-    "error": 2,
+    "served": 5,
+    "recovers": 4,
+    "error": 3,
+    "times out": 2,
     "crashes": 1,
     "hangs": 1,
     "loses its place": 0,
@@ -35,6 +36,8 @@ def judge(row, client, needed_successor, has_exited):
             first_id = row.first_id or 1
             ids = range(first_id, first_id + len(client.items) - 1)
             name = name if client.items[:-1] == list(map(str, ids)) else "loses its place"
+    elif how == "raised" and "Request timed out" in message:
+        name = "times out"
     else:
         name = {"returned": "looks complete", "raised": "error", "crashed": "crashes"}.get(how)
     evidence = f"{len(client.items)} items ending {client.items[-2:]}, {how} {message[:200]!r}"

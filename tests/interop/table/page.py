@@ -3,7 +3,7 @@
 A column is a dict from a row's title to the text of its cell.
 """
 
-from table.rows import ROWS
+from table.rows import LINES, ROWS
 
 WAYS = ["killed", "framework", "ours"]
 
@@ -20,28 +20,21 @@ def outcome_column(outcomes):
     return {row.title: cell(*(outcomes[row, way] for way in WAYS)) for row in ROWS}
 
 
-def exit_column(outcomes):
-    def cell(row):
-        return " / ".join("yes" if outcomes[row, way].has_exited else "no" for way in WAYS)
-
-    return {row.title: cell(row) for row in ROWS}
-
-
 def table(columns):
-    """`columns` maps a heading to a column. Clients whose cells are all alike share a line."""
+    """`columns` maps a heading to a column. A line whose variants differ is written for each."""
 
     def line(cells):
         return "| " + " | ".join(cells) + " |"
 
-    groups = {}
-    for row in ROWS:
-        cells = tuple(column[row.title] for column in columns.values())
-        groups.setdefault(cells, []).append(row.title)
-    head = [line(["Clients", *columns]), "|---" * (len(columns) + 1) + "|"]
-    return head + [line(["; ".join(titles), *cells]) for cells, titles in groups.items()]
+    lines = (
+        line([label, *(column[row.title] for column in columns.values())])
+        for label, rows in LINES.items()
+        for row in rows
+    )
+    return [line(["Clients", *columns]), "|---" * (len(columns) + 1) + "|", *dict.fromkeys(lines)]
 
 
 def column_of(page, heading):
     text = page[page.index("| Clients |") :].partition("\n\n")[0]
     head, _, *lines = (each.strip("| ").split(" | ") for each in text.splitlines())
-    return {title: cells[head.index(heading)] for cells in lines for title in cells[0].split("; ")}
+    return {row.title: cells[head.index(heading)] for cells in lines for row in LINES[cells[0]]}

@@ -16,58 +16,94 @@ class Row:
     transport: str = "tcp"
 
 
-ROWS = [
-    Row("openai (Python)", "python/openai"),
-    Row("openai (Node)", "node/openai"),
-    Row("openai GET (Python)", "python/openai_get"),
-    Row("openai GET (Node)", "node/openai_get"),
-    Row("anthropic (Python)", "python/anthropic"),
-    Row("anthropic (Node)", "node/anthropic"),
-    Row("Vercel AI SDK", "node/ai_sdk"),
-    Row("MCP SDK (Node)", "node/mcp"),
-    Row("fetch POST (Node)", "node/fetch_post"),
-    Row("httpx-sse GET", "python/httpx_sse"),
-    Row("httpx-sse POST", "python/httpx_sse_post"),
-    Row("curl", "python/curl"),
-    Row("curl (h2)", "python/curl", transport="tls"),
-    Row("EventSource (Chromium)", "chromium/event_source", first_id=1),
-    Row("EventSource (Chromium, h2)", "chromium/event_source", first_id=1, transport="tls"),
-    Row("EventSource (Firefox)", "firefox/event_source", first_id=1),
-    Row("EventSource (Firefox, h2)", "firefox/event_source", first_id=1, transport="tls"),
-    Row("eventsource (Node)", "node/eventsource", first_id=1),
-    Row("fetch-event-source GET (Chromium)", "chromium/fetch_event_source", first_id=1),
-    Row("fetch-event-source POST (Chromium)", "chromium/fetch_event_source_post", first_id=1),
-    Row(
-        "fetch-event-source GET (Chromium, h2)",
-        "chromium/fetch_event_source",
-        first_id=1,
-        transport="tls",
-    ),
-    Row(
-        "fetch-event-source GET (Firefox, h2)",
-        "firefox/fetch_event_source",
-        first_id=1,
-        transport="tls",
-    ),
-    Row("httpx-sse in a resuming loop", "python/httpx_sse_resuming", first_id=11),
-    Row("graphql-sse", "node/graphql_sse"),
-    Row("graphql-sse (single connection)", "node/graphql_sse_single"),
-    Row("WebSocket (Chromium)", "chromium/web_socket"),
-    Row("WebSocket (Firefox)", "firefox/web_socket"),
-    Row("websockets (Python)", "python/websockets_loop"),
-    Row("socket.io", "node/socket_io"),
-    Row("graphql-ws", "node/graphql_ws"),
-    Row("Apollo Client (multipart)", "node/apollo"),
-    Row("Apollo Client (multipart, declared)", "node/apollo", setting="multipart"),
-    Row("ollama (NDJSON)", "python/ollama"),
-    Row("ollama (NDJSON, declared)", "python/ollama", setting="ndjson"),
-    Row("requests (NDJSON)", "python/requests_lines"),
-    Row("requests (NDJSON, declared)", "python/requests_lines", setting="ndjson"),
-    Row("connect-web (Connect, JSON)", "node/connect_json"),
-    Row("connect-web (Connect, binary)", "node/connect_binary"),
-    Row("connect-web (grpc-web, axum)", "node/grpc_web"),
-    Row("connect-web (grpc-web, tonic)", "node/grpc_web", "tonic-web"),
-    Row("grpcio", "python/grpcio", "tonic"),
-    Row("grpc-js", "node/grpc_js", "tonic"),
-    Row("tonic", "rust/tonic", "tonic"),
-]
+# Each line of the page, and the variants that it speaks for. The test holds each of them to it.
+LINES: dict[str, list[Row]] = {
+    "OpenAI SDK (Python, Node)": [
+        Row("openai (Python)", "python/openai"),
+        Row("openai (Node)", "node/openai"),
+        Row("openai GET (Python)", "python/openai_get"),
+        Row("openai GET (Node)", "node/openai_get"),
+    ],
+    "Anthropic SDK (Python, Node)": [
+        Row("anthropic (Python)", "python/anthropic"),
+        Row("anthropic (Node)", "node/anthropic"),
+    ],
+    "Vercel AI SDK": [Row("Vercel AI SDK", "node/ai_sdk")],
+    "MCP SDK (Node)": [Row("MCP SDK (Node)", "node/mcp")],
+    "EventSource (Chromium, Firefox)": [
+        Row("EventSource (Chromium)", "chromium/event_source", first_id=1),
+        Row("EventSource (Chromium, h2)", "chromium/event_source", first_id=1, transport="tls"),
+        Row("EventSource (Firefox)", "firefox/event_source", first_id=1),
+        Row("EventSource (Firefox, h2)", "firefox/event_source", first_id=1, transport="tls"),
+    ],
+    "eventsource (Node)": [Row("eventsource (Node)", "node/eventsource", first_id=1)],
+    "fetch-event-source": [
+        Row("fetch-event-source GET (Chromium)", "chromium/fetch_event_source", first_id=1),
+        Row("fetch-event-source POST (Chromium)", "chromium/fetch_event_source_post", first_id=1),
+        Row(
+            "fetch-event-source GET (Chromium, h2)",
+            "chromium/fetch_event_source",
+            first_id=1,
+            transport="tls",
+        ),
+        Row(
+            "fetch-event-source GET (Firefox, h2)",
+            "firefox/fetch_event_source",
+            first_id=1,
+            transport="tls",
+        ),
+    ],
+    "graphql-sse": [
+        Row("graphql-sse", "node/graphql_sse"),
+        Row("graphql-sse (single connection)", "node/graphql_sse_single"),
+    ],
+    "httpx-sse in a resuming loop": [
+        Row("httpx-sse in a resuming loop", "python/httpx_sse_resuming", first_id=11),
+    ],
+    "httpx-sse, curl": [
+        Row("httpx-sse GET", "python/httpx_sse"),
+        Row("httpx-sse POST", "python/httpx_sse_post"),
+        Row("curl", "python/curl"),
+        Row("curl (h2)", "python/curl", transport="tls"),
+    ],
+    "fetch (Node), net/http (Go)": [
+        Row("fetch POST (Node)", "node/fetch_post"),
+        Row("fetch GET with no-store (Node)", "node/fetch_no_store"),
+        Row("net/http with the headers of r3labs/sse (Go)", "python/go"),
+    ],
+    "Multipart: Apollo Client": [
+        Row("Apollo Client (multipart)", "node/apollo"),
+        Row("Apollo Client (multipart, declared)", "node/apollo", setting="multipart"),
+    ],
+    "NDJSON: ollama, requests": [
+        Row("ollama (NDJSON)", "python/ollama"),
+        Row("ollama (NDJSON, declared)", "python/ollama", setting="ndjson"),
+        Row("requests (NDJSON)", "python/requests_lines"),
+        Row("requests (NDJSON, declared)", "python/requests_lines", setting="ndjson"),
+    ],
+    "WebSocket: Chromium, Firefox": [
+        Row("WebSocket (Chromium)", "chromium/web_socket"),
+        Row("WebSocket (Firefox)", "firefox/web_socket"),
+    ],
+    "WebSocket: websockets (Python), socket.io": [
+        Row("websockets (Python)", "python/websockets_loop"),
+        Row("socket.io", "node/socket_io"),
+    ],
+    "WebSocket: graphql-ws": [Row("graphql-ws", "node/graphql_ws")],
+    "Connect: connect-web, connectrpc (Python)": [
+        Row("connect-web (Connect, JSON)", "node/connect_json"),
+        Row("connect-web (Connect, binary)", "node/connect_binary"),
+        Row("connectrpc (Python)", "python/connectrpc"),
+    ],
+    "grpc-web on axum: connect-web": [Row("connect-web (grpc-web, axum)", "node/grpc_web")],
+    "grpc-web on tonic: connect-web": [
+        Row("connect-web (grpc-web, tonic)", "node/grpc_web", "tonic-web"),
+    ],
+    "gRPC: grpcio, grpc-js, tonic": [
+        Row("grpcio", "python/grpcio", "tonic"),
+        Row("grpc-js", "node/grpc_js", "tonic"),
+        Row("tonic", "rust/tonic", "tonic"),
+    ],
+}
+
+ROWS = [row for rows in LINES.values() for row in rows]
