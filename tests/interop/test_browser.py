@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 import unittest
 from itertools import groupby
 from pathlib import Path
@@ -107,7 +108,7 @@ class BrowserTest(unittest.TestCase):
         late.close()
         self.assertEqual(server.wait(), 0, server.output())
 
-    def test_event_source_is_served_on_its_kept_connection_and_then_by_the_successor(self):
+    def test_event_source_with_an_idle_connection_goes_straight_to_the_successor(self):
         supervisor = self.enterContext(Supervisor())
         old = supervisor.start(grace=8)
         # The first holds the drain open. The second has an idle connection to the old process.
@@ -119,11 +120,14 @@ class BrowserTest(unittest.TestCase):
         self.assertEqual(supervisor.next_message(old), "STOPPING=1")
         # That message comes before the drain begins.
         wait_for("the drain", lambda: "stage=draining" in old.output())
+        # This example closes its port now. A connection that was just used lasts a moment longer.
+        time.sleep(1)
 
         late.evaluate(OPEN_SOURCE)
-        expected = [f"from process {old.pid}", "shutdown", f"from process {new.pid}"]
-        late.wait_for_function("last => heard.includes(last)", arg=expected[-1])
-        self.assertEqual([text for text, _ in groupby(late.evaluate("heard"))], expected)
+        moved = [f"from process {old.pid}", "shutdown", f"from process {new.pid}"]
+        for page, expected in [(late, moved[-1:]), (early, moved)]:
+            page.wait_for_function("last => heard.includes(last)", arg=expected[-1])
+            self.assertEqual([text for text, _ in groupby(page.evaluate("heard"))], expected)
         self.assertEqual(old.wait(), 0, old.output())
 
     def test_websocket_is_closed_with_service_restart(self):
