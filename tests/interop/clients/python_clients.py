@@ -127,10 +127,12 @@ def curl(case, address, scheme="http"):
 def go(case: "Case", address: str) -> Iterator[str]:
     case.ready()
     command = [Path(os.environ["PROGRAMS"], "go-client"), f"http://{address}/events"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
         yield from (line.strip() for line in process.stdout)
+        complaint = process.stderr.read()
     if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
+        raise OSError(complaint)
 
 
 def ollama(case, address):
