@@ -1,6 +1,5 @@
 //! What a connection is doing, which hyper does not say.
 
-use std::mem;
 use std::sync::Arc;
 
 use futures_util::task::AtomicWaker;
@@ -39,7 +38,7 @@ pub(super) struct State {
     /// Whether the client is to get no time for another request once this one is answered.
     is_last_request: bool,
     /// When the connection was made, or last finished a response. `None` after its last request.
-    last_used: Option<Instant>,
+    pub(super) last_used: Option<Instant>,
 
     /// Whether the latest request has got a response of unknown length.
     pub(super) is_streamed: bool,
@@ -58,7 +57,7 @@ impl State {
         (self.is_in_head, self.is_streamed, self.may_be_uploading) = (false, false, has_body);
     }
 
-    fn is_answering(&self) -> bool {
+    pub(super) fn is_answering(&self) -> bool {
         self.open > 0 || !self.unflushed.is_empty()
     }
 
@@ -94,8 +93,9 @@ impl Activity {
     /// that begins here.
     pub(super) fn note_flush(&self) -> Option<Arc<Record>> {
         let mut state = self.state.lock();
-        let written = mem::take(&mut state.unflushed);
-        if written.is_empty() || state.open > 0 {
+        // These are dropped after the lock. There is nearly always just one, which needs no allocation.
+        let written = (state.unflushed.pop(), Vec::from_iter(state.unflushed.drain(..)));
+        if written.0.is_none() || state.open > 0 {
             drop(state);
             return None;
         }
