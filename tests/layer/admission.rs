@@ -280,7 +280,8 @@ async fn a_refused_event_stream_loses_keep_alive_unless_it_will_break() {
         (ending(BodyEnding::last_bytes(|_| "data: bye\n\n")), false),
         (ending(BodyEnding::broken()), true),
     ] {
-        let nested = through_both([(&streams).into(), layer.clone()], get(), source(SSE).1);
+        let (_writer, response) = source(SSE);
+        let nested = through_both([(&streams).into(), layer.clone()], get(), response);
         for mut reader in [ask(layer, get(), SSE).await.0, Reader::new(nested)] {
             assert_eq!(reader.settle().await.error.is_some(), breaks);
             assert_eq!(reader.header("connection"), (!breaks).then_some("close"));
