@@ -20,9 +20,11 @@ use crate::scope::BoxError;
 /// listener's type of address, and `Kind` is inferred.
 #[diagnostic::on_unimplemented(
     message = "`serve` cannot serve `{Self}`",
-    note = "pass the `Router` itself, with its state given: handlers get `ConnectInfo` of the \
-            listener's address type without `into_make_service_with_connect_info`",
-    note = "for a `Connected` type of your own, make it the `Addr` of your `Listener`"
+    label = "expected a `Router`, or another tower service for axum's `Request`",
+    note = "if it is a `Router<State>`, call `with_state` first",
+    note = "if it is tower's `Shared` or another maker of services, pass the service itself",
+    note = "if it is for a `Connected` type of your own, make that the `Addr` of your `Listener`",
+    note = "if it is a service, it must be `Clone + Send + 'static`, with a future that is `Send`"
 )]
 pub trait App<Addr, Kind>: private::IntoService<Addr, Kind> {}
 

@@ -1,11 +1,11 @@
 //! axum's server on the timeline.
 
-use std::fmt::Debug;
 use std::io;
 
 use axum::body::Body;
 use axum::extract::{ConnectInfo, Request};
 use axum::serve::Listener;
+use futures_util::{StreamExt, stream};
 use tower::ServiceExt;
 
 use super::app::App;
@@ -19,8 +19,8 @@ use crate::http::{Connection, Incoming, Serve, ShutdownLayer, server};
 /// has 30 seconds to send its first request, and a body that fails is flushed before it breaks.
 ///
 /// `app` is a `Router`, or any other tower service, such as a router inside a layer that must run
-/// before routing. Any listener that axum takes will do, and handlers can extract the peer's address
-/// as [`ConnectInfo`].
+/// before routing. Any listener that axum takes will do, if its address is `Clone` and `Sync`:
+/// handlers can extract the peer's as [`ConnectInfo`].
 ///
 /// `streams` is a `&ShutdownManager`, or a [`ShutdownLayer`] with settings of its own. The layer says
 /// what each kind of response gets. Several servers can share a manager.
@@ -36,26 +36,24 @@ use crate::http::{Connection, Incoming, Serve, ShutdownLayer, server};
 /// ```
 #[track_caller]
 pub fn serve<L, Kind>(
-    mut listener: L,
+    listener: L,
     app: impl App<L::Addr, Kind>,
     streams: impl Into<ShutdownLayer>,
 ) -> Serve
 where
-    L: Listener<Addr: Clone + Debug + Sync>,
+    L: Listener<Addr: Clone + Sync>,
     Kind: 'static,
 {
     let mut service_for = app.into_maker();
-    let incoming = async_stream::stream! {
-        loop {
-            let (io, peer) = listener.accept().await;
-            let service = service_for(&peer);
-            let handler = move |mut request: Request<_>, record: &_| {
-                request.extensions_mut().insert(ConnectInfo(peer.clone()));
-                service.clone().oneshot(request.map(|body| Body::new(RequestBody::new(body, record))))
-            };
-            yield (io, handler);
-        }
-    };
+    let accept = |mut listener: L| async move { Some((listener.accept().await, listener)) };
+    let incoming = stream::unfold(listener, accept).map(move |(io, peer)| {
+        let service = service_for(&peer);
+        let handler = move |mut request: Request<_>, record: &_| {
+            request.extensions_mut().insert(ConnectInfo(peer.clone()));
+            service.clone().oneshot(request.map(|body| Body::new(RequestBody::new(body, record))))
+        };
+        (io, handler)
+    });
     server::hyper::serve(incoming, streams.into())
 }
 

@@ -171,10 +171,14 @@ where
 /// # }
 /// ```
 #[diagnostic::on_unimplemented(
-    note = "pass a `tokio::net::TcpListener`, a `UnixListener`, or a stream of connections"
+    message = "`serve` cannot listen on `{Self}`",
+    label = "expected tokio's `TcpListener` or `UnixListener`, or a stream of connections",
+    note = "if it is an address, `bind` it; if it is std's, call `set_nonblocking` and `from_std`",
+    note = "if it is a stream, it must be `Send`, and yield `Result`s of tonic's `Connected`"
 )]
 pub trait Listener<Kind>: IntoIncoming<Kind, Io: Connected> {}
 
+#[diagnostic::do_not_recommend]
 impl<L: IntoIncoming<Kind, Io: Connected>, Kind> Listener<Kind> for L {}
 
 impl<T: Connected> Connected for Connection<T> {

@@ -1,10 +1,9 @@
 //! Listeners as streams of connections, and what to do when one fails.
 
 use std::any::TypeId;
-use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
@@ -82,21 +81,18 @@ pub(super) fn may_shake_hands<Io: 'static>() -> bool {
 pub(crate) fn retrying<Io: Send>(
     incoming: impl Stream<Item = Result<Io, BoxError>> + Send,
 ) -> impl Stream<Item = Io> + Send {
-    async_stream::stream! {
-        let (mut incoming, mut failures) = (pin!(incoming), 0_u32);
-        while let Some(accepted) = incoming.next().await {
-            match accepted {
-                Ok(io) => {
-                    failures = 0;
-                    yield io;
-                }
+    stream::unfold(Box::pin(incoming), |mut incoming| async move {
+        let mut failures = 0_u32;
+        loop {
+            match incoming.next().await? {
+                Ok(io) => return Some((io, incoming)),
                 Err(error) => {
                     failures = failures.saturating_add(1);
                     pause_after(error, failures).await;
                 }
             }
         }
-    }
+    })
 }
 
 async fn pause_after(error: BoxError, failures: u32) {
