@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem -out cert.pem
-//! cargo run --features axum --example tls -- --cert cert.pem --key key.pem
+//! cargo run --features axum-ws --example tls -- --cert cert.pem --key key.pem
 //! curl --cacert cert.pem -N https://localhost:3443/events
 //! ```
 

@@ -1,6 +1,6 @@
 //! What `serve` does with its connections: in memory under the paused clock, and on loopback where
 //! the system's own sockets matter.
-#![cfg(all(unix, feature = "axum", feature = "tonic", feature = "tower"))]
+#![cfg(all(unix, feature = "axum-ws", feature = "tonic", feature = "tower"))]
 
 // Shared with other test targets, which use the rest of them.
 #[allow(dead_code)]

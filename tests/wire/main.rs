@@ -1,5 +1,5 @@
 //! Real servers and clients on loopback: the examples as processes, and `serve` in this one.
-#![cfg(all(unix, feature = "axum", feature = "tonic", feature = "metrics", feature = "tower"))]
+#![cfg(all(unix, feature = "axum-ws", feature = "tonic", feature = "metrics", feature = "tower"))]
 
 mod client;
 #[path = "../support/events.rs"]
