@@ -2,6 +2,7 @@
 
 mod app;
 mod frameworks;
+mod old_ticker;
 mod recipes;
 #[path = "../../../examples/grpc/service.rs"]
 mod ticker;
@@ -16,6 +17,7 @@ use tokio_util::task::TaskTracker;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
+use self::old_ticker::OldTicker;
 use self::recipes::*;
 use self::ticker::proto::ticker_server::TickerServer;
 
@@ -62,6 +64,7 @@ async fn main() -> Result<(), Error> {
         "tls_after" => tls_after::run(web, app, tls().await?.get_inner()).await?,
         "grpc_before" => grpc_before::run([web, grpc], services, token).await?,
         "grpc_after" => grpc_after::run([web, grpc], services, token).await?,
+        "old_tonic" => old_tonic::run(web, tonic_012::service::Routes::new(OldTicker)).await?,
         framework => frameworks::run(framework, web).await?,
     }
     Ok(())

@@ -97,6 +97,26 @@ async fn with_tonic_beside_axum_a_cut_call_says_ok_before_and_unavailable_after(
 }
 
 #[tokio::test]
+async fn with_an_older_tonic_a_stream_gets_unavailable_and_a_unary_call_finishes() {
+    let mut server = start("old_tonic", &tls::Identity::new()).await;
+    let grpc = Ticker::connect(server.address).await;
+    // The calls share a connection, so the server has the echo by the time it answers the second.
+    let (echo, endless) = tokio::join!(biased; grpc.echo("whole", 0), async {
+        let endless = grpc.ticks(100, None).await.unwrap();
+        server.signal("TERM").await;
+        endless
+    });
+    assert_eq!(echo.unwrap(), "whole");
+    // The echo takes a second, and by default the port would stay open for half a second more.
+    assert!(tokio::net::TcpStream::connect(server.address).await.is_err());
+    let (count, status) = read_ticks(endless).await;
+    assert!(count > 15, "the stream had no grace period");
+    assert_unavailable(&status.unwrap(), "closed");
+    drop(grpc);
+    assert_exits_in_time(server).await;
+}
+
+#[tokio::test]
 async fn other_frameworks_stop_on_time_and_no_cut_looks_complete() {
     for framework in ["actix-web", "poem", "salvo", "warp"] {
         let mut server = start(framework, &tls::Identity::new()).await;
@@ -116,9 +136,8 @@ async fn other_frameworks_stop_on_time_and_no_cut_looks_complete() {
 #[test]
 fn the_manual_shows_these_recipes() {
     let page = include_str!("../../../docs/adopting.md");
-    for name in
-        ["token", "tls", "grpc"].map(|it| [format!("{it}_before"), format!("{it}_after")]).concat()
-    {
+    let pairs = ["token", "tls", "grpc"].map(|it| [format!("{it}_before"), format!("{it}_after")]);
+    for name in pairs.concat().into_iter().chain(["old_tonic".into()]) {
         let recipe = std::fs::read_to_string(format!("src/recipes/{name}.rs")).unwrap();
         assert!(page.contains(&recipe[recipe.find("pub async fn").unwrap()..]), "{name}");
     }

@@ -2,6 +2,7 @@
 
 pub mod grpc_after;
 pub mod grpc_before;
+pub mod old_tonic;
 pub mod tls_after;
 pub mod tls_before;
 pub mod token_after;
