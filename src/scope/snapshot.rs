@@ -130,6 +130,9 @@ pub(crate) struct ReportCell {
     filled: Arc<Event>,
 }
 
+// Each cell is written once and whole, so a panic cannot leave it half changed.
+impl std::panic::RefUnwindSafe for ReportCell {}
+
 impl ReportCell {
     pub(super) fn is_filled(&self) -> bool {
         self.snapshot.get().is_some()
