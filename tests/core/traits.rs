@@ -26,7 +26,7 @@ const _: () = {
     error::<ControlError>();
     shareable::<(Stages, Revocable<Cell<u8>>, Wrap, Convert, Quiet, LastItem<fn()>)>();
     shareable::<Tracked<Pending<u8>>>();
-    unwind_safe::<(ShutdownManager, Permit, Tracked<Pending<u8>>)>();
+    unwind_safe::<(ShutdownManager, Shutdown, Permit, Tracked<Pending<u8>>)>();
     sendable::<Activation<'static, u8, u8, BoxError>>();
 };
 
