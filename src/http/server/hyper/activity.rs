@@ -37,7 +37,7 @@ pub(super) struct State {
     /// Whether the client may still be sending the body of the latest request.
     pub(super) may_be_uploading: bool,
     /// Whether the client is to get no time for another request once this one is answered.
-    is_last_request: bool,
+    pub(super) is_last_request: bool,
     /// When the connection was made, or last finished a response. `None` after its last request.
     last_used: Option<Instant>,
 

@@ -12,7 +12,7 @@ use ::hyper::service::service_fn;
 use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
 use http::header::CONTENT_LENGTH;
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
@@ -99,7 +99,7 @@ where
     let transport = Some(Arc::downgrade(activity) as _);
     ResponseFuture::start(layer, request, transport, handler).map_ok(move |response| {
         let Some(activity) = http1 else { return response.map(ShutdownBody::revocable) };
-        let (head, body) = response.into_parts();
+        let (mut head, body) = response.into_parts();
         let has_length =
             || body.size_hint().exact().is_some() || head.headers.contains_key(CONTENT_LENGTH);
         if head.status == StatusCode::SWITCHING_PROTOCOLS
@@ -110,6 +110,11 @@ where
             let mut state = activity.state.lock();
             (state.is_upgraded, state.websocket) = (true, record.cloned());
         } else if !has_length() {
+            // Node's fetch would reuse the connection before it noticed our close. This stops it, and
+            // unlike `Connection: close` it lets it see a broken body.
+            if activity.scope.stage() != Stage::Running {
+                head.headers.insert("keep-alive", HeaderValue::from_static("timeout=0"));
+            }
             let mut state = activity.state.lock();
             (state.is_streamed, state.is_undelimited) = (true, version == Version::HTTP_10);
         }

@@ -73,6 +73,21 @@ impl<T> Socket<T> {
         Ok(())
     }
 
+    fn tcp(&self) -> Option<SockRef<'_>> {
+        let Io::Plain(io) = &self.io else { return None };
+        (io.get_ref() as &dyn Any).downcast_ref::<TcpStream>().map(SockRef::from)
+    }
+
+    /// Makes the end of the last streamed response leave in one packet with our close. That response
+    /// has not said `Connection: close`, so a client that saw its end first would send another request.
+    fn hold_back_last_chunk(&self) {
+        let state = self.activity.state.lock();
+        if state.is_streamed && state.is_last_request {
+            #[cfg(target_os = "linux")]
+            let _ = self.tcp().map(|tcp| tcp.set_tcp_cork(true));
+        }
+    }
+
     /// How an HTTP/1 connection waits for its client to stop sending, if it should. While the server
     /// runs it does not, as under axum.
     fn linger(&self) -> Option<Box<Linger>> {
@@ -103,6 +118,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> AsyncWrite for Socket<T> {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.hold_back_last_chunk();
         forward!(self.poll_write(cx, buf))
     }
 
@@ -111,6 +127,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> AsyncWrite for Socket<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.hold_back_last_chunk();
         forward!(self.poll_write_vectored(cx, bufs))
     }
 
@@ -147,11 +164,8 @@ impl<T> Drop for Socket<T> {
     fn drop(&mut self) {
         // To an HTTP/1.0 client, such as an older nginx, an orderly close means "complete". With no
         // time to linger, the system closes with a reset instead.
-        if let Io::Plain(io) = &self.io
-            && let Some(tcp) = (io.get_ref() as &dyn Any).downcast_ref::<TcpStream>()
-            && self.activity.state.lock().is_undelimited
-        {
-            let _ = SockRef::from(tcp).set_linger(Some(Duration::ZERO));
+        if self.activity.state.lock().is_undelimited {
+            let _ = self.tcp().map(|tcp| tcp.set_linger(Some(Duration::ZERO)));
         }
     }
 }
