@@ -13,6 +13,7 @@ PATIENCE = 30
 
 STOCK_SERVER = "stock-server"
 CORS_SERVER = "cors-server"
+POOL_SERVER = "pool-server"
 
 
 def wait_for(what, condition):
@@ -60,7 +61,7 @@ class Server:
     """
 
     def __init__(self, program, on=None, env=None, **flags):
-        is_example = program not in (STOCK_SERVER, CORS_SERVER)
+        is_example = program not in (STOCK_SERVER, CORS_SERVER, POOL_SERVER)
         folder = Path(os.environ["PROGRAMS"], "examples" if is_example else "")
         self._command = [folder / program]
         for name, value in flags.items():
