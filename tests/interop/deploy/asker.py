@@ -1,6 +1,6 @@
 """`asker.py LIBRARY URL` sends POSTs back to back on a kept connection, until it is killed.
 
-It prints a line when another process answers, and one for each failure. `asker.mjs` does the same.
+It prints a line when another process answers, and one for each failure.
 """
 
 import sys

@@ -25,6 +25,12 @@ CLIENTS = {
 EVENTS = 3
 
 
+def build_go_client(folder: str) -> list[Path]:
+    program = Path(folder, "asker")
+    subprocess.run(["go", "build", "-o", program, HERE / "asker.go"], check=True)
+    return [program]
+
+
 def failures(
     command: Sequence[str | os.PathLike],
     stops: int,
