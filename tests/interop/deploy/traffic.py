@@ -54,6 +54,7 @@ class EventSource:
 
     async def _connect(self, session):
         headers = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
+        headers["User-Agent"] = "Mozilla/5.0"
         if self.ids:
             headers["Last-Event-ID"] = str(self.ids[-1])
         async with session.get(self._url, headers=headers) as response:
