@@ -131,10 +131,13 @@ async def with_subscribers(sources, sockets, action):
     session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
     async with session, asyncio.TaskGroup() as group:
         tasks = [group.create_task(socket.run()) for socket in sockets]
-        for source in sources:
+        began = time.monotonic()
+        for number, source in enumerate(sources):
             tasks.append(group.create_task(source.run(session)))
-            # So that their events do not all fall due together.
-            await asyncio.sleep(0.002)
+            # So that their events do not all fall due together. A busy machine must be able to catch
+            # up, or a pause for each would add up to minutes.
+            if (early := began + number * 0.002 - time.monotonic()) > 0:
+                await asyncio.sleep(early)
         await settle(sources + sockets)
         result = await asyncio.to_thread(action)
         await settle(sources + sockets)
