@@ -5,6 +5,7 @@ import os
 import select
 import subprocess
 import tempfile
+import time
 import unittest
 from contextlib import closing
 from pathlib import Path
@@ -66,6 +67,18 @@ class RestartExampleTest(unittest.TestCase):
         self.assertTrue(old.is_running(), "it should be draining, and not simply gone")
         subscriber.close()
         self.assertEqual(old.wait(), 0, old.output())
+
+    def test_client_that_connected_just_before_the_stop_may_be_slow_to_ask(self):
+        supervisor = self.enterContext(Supervisor())
+        old = supervisor.start(grace=18, flush=1)
+        self.enterContext(self.send(supervisor.address, "/events").getresponse())
+        slow = http.client.HTTPConnection(supervisor.address, timeout=PATIENCE)
+        self.enterContext(closing(slow)).connect()
+        old.signal()
+        # This is more than an idle connection gets, and half of what a new one does.
+        time.sleep(0.5)
+        slow.request("GET", "/")
+        self.assertEqual(slow.getresponse().read(), b"process %d\n" % old.pid)
 
     def test_says_what_is_missing_when_started_by_hand(self):
         result = subprocess.run([PROGRAM], capture_output=True, text=True, timeout=PATIENCE)

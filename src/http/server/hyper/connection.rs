@@ -34,6 +34,10 @@ use crate::scope::BoxError;
 /// How long a new connection has to send its first request.
 const FIRST_REQUEST: Duration = Duration::from_secs(30);
 
+/// A client that connected just before the port closed is about to send a request, even if it is slow.
+/// It gets this long, provided that the request would still have half of the grace period.
+const SLOW_CLIENT: Duration = Duration::from_secs(1);
+
 /// How long an HTTP/2 connection that has missed that time has to act on its GOAWAY.
 const AFTER_GOAWAY: Duration = Duration::from_secs(1);
 
@@ -176,11 +180,16 @@ impl Watch {
             // Without a GOAWAY, its client could not tell whether a request that it has just sent was run.
             self.first_request = Some(Box::pin(sleep(AFTER_GOAWAY)));
         }
+        let is_draining = || self.activity.scope.stage() == Stage::Draining;
         let is_due = match idle_since {
             _ if self.is_shutting_down => false,
             _ if is_http2 => self.owes_goaway || is_leaving || is_silent,
             None => false,
             Some(None) => true,
+            Some(Some(made)) if is_leaving && !has_had_request && is_draining() => {
+                let halfway = self.activity.streams_leave_at().unwrap_or(made);
+                self.may_close(made, halfway.min(made + SLOW_CLIENT), cx)
+            }
             Some(Some(last_used)) if is_leaving => self.may_close(last_used, last_used, cx),
             Some(Some(last_used)) => {
                 let leave_at = is_streamed.then(|| self.activity.streams_leave_at()).flatten();
