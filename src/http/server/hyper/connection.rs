@@ -11,7 +11,7 @@ use ::hyper::body::Incoming;
 use ::hyper::service::service_fn;
 use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
@@ -33,6 +33,10 @@ use crate::scope::BoxError;
 
 /// How long a new connection has to send its first request.
 const FIRST_REQUEST: Duration = Duration::from_secs(30);
+
+/// A client that connected just before the port closed is about to send a request, even if it is slow.
+/// It gets this long, provided that the request would still have half of the grace period.
+const SLOW_CLIENT: Duration = Duration::from_secs(1);
 
 /// How long an HTTP/2 connection that has missed that time has to act on its GOAWAY.
 const AFTER_GOAWAY: Duration = Duration::from_secs(1);
@@ -97,7 +101,7 @@ where
     drop(state);
 
     let transport = Some(Arc::downgrade(activity) as _);
-    ResponseFuture::start(layer, request, transport, handler).map_ok(move |response| {
+    ResponseFuture::start(layer, request, transport, handler).map_ok(move |mut response| {
         let Some(activity) = http1 else { return response.map(ShutdownBody::revocable) };
         let status = response.status();
         if status == StatusCode::SWITCHING_PROTOCOLS || (is_connect && status.is_success()) {
@@ -107,6 +111,11 @@ where
             let mut state = activity.state.lock();
             (state.is_upgraded, state.websocket) = (true, record.cloned());
         } else if !format::has_length(&response) {
+            // Without this header, Node's fetch would reuse the connection before it noticed our close.
+            // Unlike `Connection: close`, it does not hide a broken body from that client.
+            if activity.scope.stage() != Stage::Running {
+                response.headers_mut().insert("keep-alive", HeaderValue::from_static("timeout=0"));
+            }
             let mut state = activity.state.lock();
             (state.is_streamed, state.is_undelimited) = (true, version == Version::HTTP_10);
         }
@@ -174,6 +183,7 @@ impl Watch {
             // Without a GOAWAY, its client could not tell whether a request that it has just sent was run.
             (self.owes_goaway, self.first_request) = (true, Some(Box::pin(sleep(AFTER_GOAWAY))));
         }
+        let is_draining = || self.activity.scope.stage() == Stage::Draining;
         let is_due = match idle_since {
             _ if self.is_shutting_down => false,
             _ if is_http2 && !self.owes_goaway && !is_leaving => false,
@@ -183,6 +193,10 @@ impl Watch {
             }
             None => false,
             Some(None) => true,
+            Some(Some(made)) if is_leaving && !has_had_request && is_draining() => {
+                let halfway = self.activity.streams_leave_at().unwrap_or(made);
+                self.may_close(made, halfway.min(made + SLOW_CLIENT), cx)
+            }
             Some(Some(last_used)) if is_leaving => self.may_close(last_used, last_used, cx),
             Some(Some(last_used)) => {
                 let leave_at = is_streamed.then(|| self.activity.streams_leave_at()).flatten();
