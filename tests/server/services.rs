@@ -117,7 +117,7 @@ async fn forty_clients_get_the_handlers_own_ending() {
     assert_eq!(server.report().await.counts().closed(), 80);
 }
 
-/// As in docs/http.md.
+/// The long poll that docs/http.md describes.
 async fn long_poll(Extension(permit): Extension<Permit>) -> Response {
     let leaving = async {
         permit.draining().await;
