@@ -28,12 +28,16 @@ const MOST_LABELS: usize = 100;
 /// thread's time. It is real time, as an exporter's is, even when tokio's clock is paused.
 const KEEP_FOR: Duration = Duration::from_millis(1);
 
+/// A thread keeps the handles of this many labels, and forgets those that it has used least lately.
+const MOST_KEPT: usize = 8;
+
 const OPEN: &str = "stream_shutdown_open_streams";
 const OPEN_HELP: &str = "Streams that are tracked and have not been released.";
 const ENDINGS: &str = "stream_shutdown_endings_total";
 const ENDINGS_HELP: &str = "Streams that have ended or were refused, by reason.";
 
-const REASONS: [(Outcome, &str); 6] = [
+const REASON_COUNT: usize = 6;
+const REASONS: [(Outcome, &str); REASON_COUNT] = [
     (Outcome::Finished, "finished"),
     (Outcome::Dropped, "dropped"),
     (Outcome::Closed(Reason::Refused), Reason::Refused.as_str()),
@@ -78,8 +82,12 @@ impl Meters {
 }
 
 struct Series {
-    label: Arc<str>,
     open: AtomicI64,
+    // The keys are made once, so that a look-up allocates nothing.
+    #[cfg(feature = "metrics")]
+    current: Box<current::Keys>,
+    #[cfg(feature = "metrics-024")]
+    older: Box<older::Keys>,
 }
 
 impl Series {
@@ -88,7 +96,13 @@ impl Series {
         static IN_USE: Mutex<BTreeMap<Arc<str>, Weak<Series>>> = Mutex::new(BTreeMap::new());
         let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
         in_use.get(label).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let series = Arc::new(Self { label: label.clone(), open: AtomicI64::new(0) });
+            let series = Arc::new(Self {
+                open: AtomicI64::new(0),
+                #[cfg(feature = "metrics")]
+                current: current::Keys::new(label),
+                #[cfg(feature = "metrics-024")]
+                older: older::Keys::new(label),
+            });
             in_use.retain(|_, series| series.strong_count() > 0);
             in_use.insert(label.clone(), Arc::downgrade(&series));
             series
@@ -110,6 +124,22 @@ macro_rules! for_facade {
             // its own, so threads share no lock, and each may have a recorder of its own.
             thread_local!(static KEPT: Cell<Vec<Handles>> = const { Cell::new(Vec::new()) });
 
+            pub(super) struct Keys {
+                open: Key,
+                endings: [(Outcome, Key); REASON_COUNT],
+            }
+
+            impl Keys {
+                pub(super) fn new(scope: &Arc<str>) -> Box<Self> {
+                    let scope = || Label::new("scope", scope.clone());
+                    let endings = REASONS.map(|(outcome, reason)| {
+                        let labels = vec![scope(), Label::new("reason", reason)];
+                        (outcome, Key::from_parts(ENDINGS, labels))
+                    });
+                    Box::new(Self { open: Key::from_parts(OPEN, vec![scope()]), endings })
+                }
+            }
+
             struct Handles {
                 /// While this is held, no other series can be given the same address.
                 series: Weak<Series>,
@@ -117,8 +147,7 @@ macro_rules! for_facade {
                 recorder: *const (),
                 expires: Instant,
                 open: Gauge,
-                /// An array of `REASONS.len()` here makes a cycle for the compiler in a release build.
-                endings: Box<[(Outcome, Counter)]>,
+                endings: [(Outcome, Counter); REASON_COUNT],
             }
 
             pub(super) fn record(
@@ -132,7 +161,7 @@ macro_rules! for_facade {
                 let now = Instant::now();
                 kept.retain(|it| ptr::addr_eq(it.recorder, recorder) && now < it.expires);
                 let found = kept.iter().position(|it| it.series.as_ptr() == Arc::as_ptr(series));
-                let found = found.map(|index| kept.swap_remove(index));
+                let found = found.map(|index| kept.remove(index));
                 let handles = found.unwrap_or_else(|| look_up(recorder, series));
 
                 if let Some((_, counter)) = handles.endings.iter().find(|it| Some(it.0) == ended) {
@@ -147,7 +176,8 @@ macro_rules! for_facade {
                     handles.open.set(count as f64);
                 }
 
-                kept.push(handles);
+                kept.truncate(MOST_KEPT - 1);
+                kept.insert(0, handles);
                 let _ = KEPT.try_with(|cell| cell.set(kept));
             }
 
@@ -155,13 +185,10 @@ macro_rules! for_facade {
                 let expires = Instant::now() + KEEP_FOR;
                 recorder.describe_gauge(OPEN.into(), None, OPEN_HELP.into());
                 recorder.describe_counter(ENDINGS.into(), None, ENDINGS_HELP.into());
-                let scope = || Label::new("scope", series.label.clone());
-                let key = Key::from_parts(OPEN, vec![scope()]);
-                let open = recorder.register_gauge(&key, &METADATA);
-                let endings = Box::new(REASONS.map(|(outcome, reason)| {
-                    let key = Key::from_parts(ENDINGS, vec![scope(), Label::new("reason", reason)]);
-                    (outcome, recorder.register_counter(&key, &METADATA))
-                }));
+                let keys = &series.$module;
+                let open = recorder.register_gauge(&keys.open, &METADATA);
+                let register = |key| recorder.register_counter(key, &METADATA);
+                let endings = keys.endings.each_ref().map(|(it, key)| (*it, register(key)));
                 // An exporter counts idle time from the last write, and not from a look-up.
                 endings.iter().for_each(|(_, counter)| counter.increment(0));
                 let recorder = ptr::from_ref(recorder).cast();

@@ -93,8 +93,8 @@ async fn that_request_is_the_connections_last_with_or_without_a_predicate() {
 
 #[tokio::test]
 async fn a_client_that_sends_streamed_posts_back_to_back_moves_and_loses_none() {
-    let cases = BOTH.into_iter().flat_map(|under| [(under, false), (under, true)]);
-    join_all(cases.map(async |(under, is_anything_open)| {
+    let cases = BOTH.map(|under| [(under, false), (under, true)]).concat();
+    join_all(cases.into_iter().map(async |(under, is_anything_open)| {
         let (mut deploy, client) = (Deploy::start(under, ms(3000), app), client());
         let _open = is_anything_open.then(|| deploy.streams.admit().unwrap());
         let url = deploy.url("/answer/60");
