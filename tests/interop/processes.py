@@ -109,6 +109,18 @@ class Server:
             self.kill()
         return self._process.returncode
 
+    def wait_for_success(self) -> None:
+        if self.wait() != 0:
+            raise AssertionError(f"the server did not stop by itself: {self.output()}")
+
+    def stop(self, way: str) -> None:
+        """Returns once the process has ended. Any way but `killed` lets it shut down."""
+        if way == "killed":
+            self.kill()
+        else:
+            self.signal()
+            self.wait_for_success()
+
     def is_running(self):
         return self._process.poll() is None
 

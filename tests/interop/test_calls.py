@@ -55,12 +55,7 @@ def stopped(hosts, port, name, compress, way):
         client.go_on()
         client.wait_for_items(3)
         signalled = time.monotonic()
-        if way == "killed":
-            server.kill()
-        else:
-            server.signal()
-            if server.wait() != 0:
-                raise AssertionError(f"the server did not stop by itself: {server.output()}")
+        server.stop(way)
         client.wait_for_end()
         return client, time.monotonic() - signalled
 

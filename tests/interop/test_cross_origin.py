@@ -33,15 +33,6 @@ def server(listener, situation, transport, retry_ms=500):
     return Server(CORS_SERVER, listener, **flags)
 
 
-def stop(server, way):
-    if way == "killed":
-        server.kill()
-    else:
-        server.signal()
-        if server.wait() != 0:
-            raise AssertionError(f"the server did not stop by itself: {server.output()}")
-
-
 def outcome(client):
     if client.end == ("raised", "Error: gave up"):
         return "gives up"
@@ -67,7 +58,7 @@ class CrossOriginTest(unittest.TestCase):
         if request == "reconnect":
             with server(listener, "endless", transport) as before:
                 client.wait_for_items(3)
-                stop(before, "ours")
+                before.stop("ours")
         return client
 
     def refused(self, hosts, port, situation, name, transport, request):
@@ -89,7 +80,7 @@ class CrossOriginTest(unittest.TestCase):
                 wait_for("the request", lambda: "GET " in old.output())
                 if situation == "endless":
                     client.wait_for_items(len(client.items) + 3)
-                stop(old, way)
+                old.stop(way)
             with server(listener, "running", transport):
                 client.wait_for_end()
         return outcome(client), client.notes.count("shutdown") - (request == "reconnect")
@@ -103,7 +94,7 @@ class CrossOriginTest(unittest.TestCase):
             client.go_on()
             client.wait_for_items(3)
             back_at = time.monotonic() + seconds
-            stop(old, way)
+            old.stop(way)
         client.wait_for_end(back_at - time.monotonic())
         with port.listen() as listener, server(listener, "running", "tcp"):
             client.wait_for_end()

@@ -1,11 +1,10 @@
 """Clients and proxies that keep their connections, through a stop. Each test prints its figures."""
 
 import sys
-import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from deploy.back_to_back import CLIENTS, build_go_client, failures
+from deploy.back_to_back import CLIENTS, GO_CLIENT, failures
 from deploy.nginx import MOST_RESETS
 from deploy.pools import POSTS, PROXIES, lost_answers
 
@@ -29,8 +28,7 @@ class BackToBackTest(unittest.TestCase):
         self.assert_each_client_moves(stops=2, every_ms=20, subscriber=True)
 
     def test_go_moves_too_but_may_send_before_it_looks_for_the_close(self):
-        command = build_go_client(self.enterContext(tempfile.TemporaryDirectory()))
-        failed = failures(command, stops=30, every_ms=0, subscriber=False)
+        failed = failures(GO_CLIENT, stops=30, every_ms=0, subscriber=False)
         print(f"\n    {len(failed)} failed in 30 stops", file=sys.stderr)
         self.assertLessEqual(len(failed), 10, failed)
         for failure in failed:

@@ -21,14 +21,9 @@ CLIENTS = {
     "requests": [sys.executable, HERE / "asker.py", "requests"],
     "fetch": ["node", HERE / "asker.mjs"],
 }
+GO_CLIENT = [Path(os.environ["PROGRAMS"], "go-asker")]
 
 EVENTS = 3
-
-
-def build_go_client(folder: str) -> list[Path]:
-    program = Path(folder, "asker")
-    subprocess.run(["go", "build", "-o", program, HERE / "asker.go"], check=True)
-    return [program]
 
 
 def failures(
@@ -65,8 +60,7 @@ def failures(
                 time.sleep(random.uniform(0, EVENTS * every_ms / 1000))
                 old.signal()
                 wait_for_an_answer_from(new)
-            if old.wait() != 0:
-                raise AssertionError(f"the server failed: {old.output()}")
+            old.wait_for_success()
             old = new
         lines = log.read_text().splitlines()
     return [line for line in lines if line.startswith("failed") or line.count("data:") != EVENTS]

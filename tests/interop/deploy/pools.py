@@ -50,8 +50,7 @@ def lost_answers(kind: Callable[..., Proxy], subscriber: bool, **flags: object) 
         a, b = two_instances(stack, POOL_SERVER, flags).values()
         proxy = stack.enter_context(kind(a, b))
         outcomes = asyncio.run(post_through_a_stop(proxy, a, subscriber))
-        if a.wait() != 0:
-            raise AssertionError(f"the server failed: {a.output()}")
+        a.wait_for_success()
     return [outcome for outcome in outcomes if outcome != WHOLE]
 
 
