@@ -35,7 +35,7 @@ impl ShutdownManager {
     ///
     /// In a Kubernetes pod, SIGTERM gives a manager that has no
     /// [readiness delay](crate::Builder::readiness_delay) one of five seconds. A pod is recognised by
-    /// the variable `KUBERNETES_SERVICE_HOST`. To have no delay, set it to zero.
+    /// the variable `KUBERNETES_SERVICE_HOST`. To have no delay, set `readiness_delay` to zero.
     ///
     /// # Errors
     ///

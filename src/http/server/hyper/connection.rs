@@ -38,7 +38,7 @@ const FIRST_REQUEST: Duration = Duration::from_secs(30);
 /// It gets this long, provided that the request would still have half of the grace period.
 const SLOW_CLIENT: Duration = Duration::from_secs(1);
 
-/// How long an HTTP/2 connection that has missed that time has to act on its GOAWAY.
+/// How long an HTTP/2 connection that has sent no first request in time has to act on its GOAWAY.
 const AFTER_GOAWAY: Duration = Duration::from_secs(1);
 
 pub(super) fn run<Io, F, B, E>(
