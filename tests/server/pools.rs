@@ -41,6 +41,17 @@ async fn text(request: reqwest::RequestBuilder) -> reqwest::Result<String> {
     request.send().await?.error_for_status()?.text().await
 }
 
+/// The answer to a POST on a connection that was just used. Plain axum closes such a connection
+/// without waiting, so a request may cross the close, and is then sent again. Ours gets one try.
+async fn post_on_kept(under: Under, client: &reqwest::Client, url: &str) -> String {
+    let mut response = client.post(url).send().await;
+    if response.is_err() && under == Under::PlainAxum {
+        response = client.post(url).send().await;
+    }
+    let answer = async { response?.error_for_status()?.text().await };
+    answer.await.unwrap_or_else(|error| panic!("{under:?}: {error:?}"))
+}
+
 #[tokio::test]
 async fn a_pools_idle_connection_is_gone_before_an_answer_on_it_would_be_cut() {
     join_all(BOTH.map(async |under| {
@@ -63,7 +74,7 @@ async fn a_kept_connection_that_brings_a_post_just_after_the_signal_gets_its_who
         let began = Instant::now();
         deploy.stop();
         sleep(ms(50)).await;
-        let answer = text(client.post(deploy.url("/answer/600"))).await.unwrap();
+        let answer = post_on_kept(under, &client, &deploy.url("/answer/600")).await;
         assert!(answer == whole("old") || answer == whole("new"), "{under:?}: {answer}");
         deploy.exit().await;
         assert!(began.elapsed() < ms(700) + NOISE, "{under:?}");
@@ -101,9 +112,9 @@ async fn a_client_that_sends_streamed_posts_back_to_back_moves_and_loses_none() 
         let posts = async {
             let mut by_the_old = 0;
             loop {
-                match text(client.post(&url)).await.unwrap() {
+                match post_on_kept(under, &client, &url).await {
                     answer if answer == whole("new") => return by_the_old,
-                    answer => assert_eq!(answer, whole("old")),
+                    answer => assert_eq!(answer, whole("old"), "{under:?}"),
                 }
                 by_the_old += 1;
             }
