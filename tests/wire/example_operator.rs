@@ -16,6 +16,12 @@ async fn status(port: SocketAddr) -> Value {
     serde_json::from_str(&admin(port, "GET", "status", "").await.1).unwrap()
 }
 
+/// An ending is recorded just after its stream is released, so the stage may have moved on first.
+async fn until_metrics_have(port: SocketAddr, line: &str) {
+    let scrape = async || get(port, "/metrics").await.text().await.1;
+    eventually(async || scrape().await.lines().any(|it| it == line)).await;
+}
+
 /// Also returns the address of its admin port.
 async fn start(flags: &str) -> (Process, SocketAddr) {
     let mut server =
@@ -97,13 +103,12 @@ async fn a_drain_hands_over_and_a_resume_reopens() {
     assert!(export.events().await.iter().map(|event| &*event.name).eq([""; 20]));
     eventually(async || status(port).await["stage"] == "drained").await;
 
-    let (_, metrics) = get(port, "/metrics").await.text().await;
     for line in [
         r#"stream_shutdown_endings_total{scope="subscriptions",reason="closed"} 1"#,
         r#"stream_shutdown_endings_total{scope="exports",reason="finished"} 1"#,
         r#"stream_shutdown_open_streams{scope="exports"} 0"#,
     ] {
-        assert!(metrics.contains(line), "{metrics}");
+        until_metrics_have(port, line).await;
     }
 
     assert_eq!(admin(port, "POST", "resume", "").await.0, 200);
@@ -135,6 +140,6 @@ async fn the_last_counts_can_be_read_after_the_public_port_has_closed() {
     server.signal("TERM").await;
     subscription.events().await;
     eventually(async || tokio::net::TcpStream::connect(server.address).await.is_err()).await;
-    let (_, metrics) = get(port, "/metrics").await.text().await;
-    assert!(metrics.contains(r#"{scope="subscriptions",reason="closed"} 1"#), "{metrics}");
+    let line = r#"stream_shutdown_endings_total{scope="subscriptions",reason="closed"} 1"#;
+    until_metrics_have(port, line).await;
 }
