@@ -93,7 +93,9 @@ fn the_timers_of_many_scopes_share_one_fallback_thread() {
     drop(entered);
     drop(runtime);
     let threads = woken.iter().map(|woken| woken.recv_timeout(PATIENCE).unwrap().id());
-    assert_eq!(threads.collect::<HashSet<_>>().len(), 1);
+    // On a busy machine, a later call of `shutdown` finds an earlier scope overdue and closes it here.
+    let others = threads.filter(|&id| id != thread::current().id());
+    assert_eq!(others.collect::<HashSet<_>>().len(), 1);
 }
 
 /// Parks more streams than the timer closes in one turn. Every thousandth waker panics.
