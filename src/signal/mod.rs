@@ -97,14 +97,17 @@ impl ShutdownManager {
         let mut timing = policy.timing();
         // Nothing is routed to a process that is still starting, and a drain keeps its own times.
         let is_serving = status.has_started && status.plan.is_none();
-        if let Some(delay) = pod_delay.filter(|_| is_serving && timing.delay.is_none()) {
-            let reason = "SIGTERM in a Kubernetes pod, and no readiness_delay is set";
-            catch_panic(|| tracing::info!(scope = &*policy.name, ?delay, reason, "still serving"));
-            timing.delay = Some(delay);
-        }
+        let pod_delay = pod_delay.filter(|_| is_serving && timing.delay.is_none());
+        timing.delay = timing.delay.or(pod_delay);
         // A scope that follows its parent's shutdown must not be given a plan of its own.
         if !status.is_shutting_down() {
             self.as_scope().stop(Strength::Shutdown, timing);
+        }
+        // This comes last. While a line is being written, a call of `shutdown` could get in first, and
+        // the stop would then have no delay.
+        if let Some(delay) = pod_delay {
+            let reason = "SIGTERM in a Kubernetes pod, and no readiness_delay is set";
+            catch_panic(|| tracing::info!(scope = &*policy.name, ?delay, reason, "still serving"));
         }
     }
 }

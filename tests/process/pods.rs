@@ -67,8 +67,8 @@ async fn a_delay_that_is_set_wins_and_zero_turns_it_off() {
 }
 
 #[tokio::test]
-async fn a_call_of_shutdown_does_not_cut_it_short() {
-    let mut program = Program::start_in_a_pod("server").await;
+async fn once_it_is_logged_a_call_of_shutdown_does_not_cut_it_short() {
+    let mut program = Program::start_in_a_pod("server-with-slow-log").await;
     let signalled = program.signal("TERM").await;
     program.line_with(REASON).await;
     assert_eq!(send(program.address(), "POST", "/stop", &[], "").await.status(), 200);

@@ -3,6 +3,7 @@
 //! Each prints `ready` when it is time for the first signal, and logs to standard output.
 
 use std::future::pending;
+use std::io::{self, Write};
 use std::process::{ExitCode, Termination};
 use std::time::Duration;
 
@@ -19,11 +20,16 @@ use tokio::signal::unix::SignalKind;
 use tokio::time::sleep;
 
 fn main() -> Result<ExitCode, BoxError> {
-    tracing_subscriber::fmt().with_ansi(false).without_time().init();
     let arguments = Vec::from_iter(std::env::args().skip(1));
     let seconds = arguments.get(1).map(|text| text.parse()).transpose()?;
     let time = seconds.map(Duration::from_secs_f64);
     let name = arguments.first().ok_or("name a program")?;
+    let log = tracing_subscriber::fmt().with_ansi(false).without_time();
+    if name == "server-with-slow-log" {
+        log.with_writer(|| SlowLog).init()
+    } else {
+        log.init()
+    }
 
     let runtime = tokio::runtime::Runtime::new()?;
     let code = runtime.block_on(run(name, time));
@@ -34,11 +40,26 @@ fn main() -> Result<ExitCode, BoxError> {
     code
 }
 
+/// Keeps the caller waiting after each line can be read, while the other tasks go on.
+struct SlowLog;
+
+impl Write for SlowLog {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        io::stdout().write_all(line)?;
+        tokio::task::block_in_place(|| std::thread::sleep(Duration::from_millis(200)));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}
+
 async fn run(name: &str, time: Option<Duration>) -> Result<ExitCode, BoxError> {
     let lifecycle = Lifecycle::with_deadline(secs(7));
     lifecycle.on_ready("say so", say("ready", Duration::ZERO));
     match name {
-        "server" => return server(time).await,
+        "server" | "server-with-slow-log" => return server(time).await,
         "sample" => sample(&lifecycle).await?,
         "sample-with-short-phase" => {
             sample(lifecycle.phase_timeout(Phase::STREAMS, secs(5))).await?;
