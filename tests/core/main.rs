@@ -1,5 +1,6 @@
 //! The transport-free core, through its public API.
 
+#[path = "../support/logs.rs"]
 mod logs;
 mod support;
 

@@ -1,4 +1,4 @@
-//! The HTTP layer, polled by hand. The tests in `wire` put it on real sockets.
+//! The HTTP layer, polled by hand. The tests in `server` put it on real sockets.
 #![cfg(feature = "http")]
 
 mod admission;
@@ -14,7 +14,7 @@ mod harness;
 mod hidden_cuts;
 mod io;
 mod kept_parts;
-#[path = "../core/logs.rs"]
+#[path = "../support/logs.rs"]
 mod logs;
 mod nesting;
 mod ordinary;

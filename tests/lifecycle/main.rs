@@ -1,7 +1,7 @@
 //! The lifecycle and its probes, with no transport and no signals.
 #![cfg(feature = "lifecycle")]
 
-#[path = "../core/logs.rs"]
+#[path = "../support/logs.rs"]
 mod logs;
 mod support;
 

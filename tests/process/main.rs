@@ -2,13 +2,13 @@
 #![cfg(all(unix, feature = "axum"))]
 
 #[allow(dead_code, reason = "these tests send only a few kinds of request")]
-#[path = "../wire/client.rs"]
+#[path = "../support/client.rs"]
 mod client;
 #[allow(dead_code, reason = "only the client uses it")]
 #[path = "../support/events.rs"]
 mod events;
 #[allow(dead_code, reason = "only its `command` is used here")]
-#[path = "../wire/process.rs"]
+#[path = "../support/process.rs"]
 mod process;
 mod program;
 

@@ -6,7 +6,7 @@
 )]
 
 #[allow(dead_code, reason = "only its `command` is used here")]
-#[path = "../wire/process.rs"]
+#[path = "../support/process.rs"]
 mod process;
 #[cfg(feature = "tonic")]
 #[path = "../../examples/grpc/service.rs"]

@@ -19,8 +19,8 @@ use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::client::{Client, assert_complete_until_shutdown};
+use crate::loopback::three_events;
 use crate::memory::*;
-use crate::server::three_events;
 
 const GRPC: [(&str, &str); 1] = [("content-type", "application/grpc")];
 
@@ -206,7 +206,7 @@ async fn a_response_that_tracks_one_stream_after_another_still_has_its_lifetime(
     let streams = ShutdownManager::builder().max_lifetime(ms(1000)).build();
     let scope = streams.clone();
     let handler = async move || {
-        let page = |id| stream::once(sleep(ms(100))).map(move |()| crate::server::event(id));
+        let page = |id| stream::once(sleep(ms(100))).map(move |()| crate::loopback::event(id));
         Sse::new(stream::iter(1..=100).flat_map(move |id| scope.track(page(id))))
     };
     let server = Memory::http(Router::new().fallback(handler), &streams);
@@ -238,7 +238,7 @@ async fn one_responses_lifetime_does_not_close_a_stream_that_others_share() {
     let handler = axum::routing::get(async move || {
         Sse::new(stream::unfold(shared, async |shared| {
             let next = shared.lock().await.next().await?;
-            Some((next.map(crate::server::event), shared))
+            Some((next.map(crate::loopback::event), shared))
         }))
     });
     let app = Router::new()

@@ -1,21 +1,21 @@
 //! When an HTTP/2 connection is told to go, under both servers.
 
 use axum::Router;
+use axum::response::Sse;
 use axum::routing::get;
 use http::Version;
 use stream_shutdown::ShutdownManager;
 use tokio::time::sleep;
-use tonic::transport::Server;
+use tonic::transport::Server as Tonic;
 
-use crate::client::Client;
+use crate::client::{Client, LONG, VERSIONS, soon};
+use crate::loopback::{Server, manager, three_events};
 use crate::memory::*;
 
 fn serve(is_tonic: bool, streams: &ShutdownManager) -> Memory {
     let app = Router::new().route("/", get(()));
     if is_tonic {
-        Memory::start(|it| {
-            stream_shutdown::tonic::serve(it, Server::builder(), app.into(), streams)
-        })
+        Memory::start(|it| stream_shutdown::tonic::serve(it, Tonic::builder(), app.into(), streams))
     } else {
         Memory::http(app, streams)
     }
@@ -84,4 +84,42 @@ async fn under_tonic_a_new_connection_first_has_time_for_its_handshake() {
     assert!(!client.connection.is_finished());
     sleep(ms(20)).await;
     assert!(client.connection.is_finished());
+}
+
+#[tokio::test]
+async fn a_drain_sends_connections_away_once_and_serves_new_ones() {
+    let app = Router::new()
+        .route("/", get("page"))
+        .route("/events", get(async || Sse::new(three_events())));
+    let streams = manager(LONG);
+    let server = Server::axum(app, &streams).await;
+    let _keeps_it_draining = streams.admit().unwrap();
+    let connect_both = async || {
+        let mut clients = Vec::new();
+        for version in VERSIONS {
+            let mut client = Client::connect(server.address, version).await;
+            assert_eq!(client.get("/").await.text().await, (200, "page".into()));
+            clients.push(client);
+        }
+        clients
+    };
+    let [mut http1, http2] = connect_both().await.try_into().ok().unwrap();
+    streams.drain();
+    soon(http2.connection).await.unwrap();
+    assert_eq!(http1.get("/").await.response.headers()["connection"], "close");
+    soon(http1.connection).await.unwrap();
+
+    let [http1, mut served] = connect_both().await.try_into().ok().unwrap();
+    soon(http1.connection).await.unwrap();
+    let mut events = served.subscribe("/events").await;
+    assert!(events.read().await.unwrap() && events.data.starts_with(b"id: 1"));
+    sleep(ms(1300)).await;
+    assert_eq!(served.get("/").await.status(), 200);
+
+    streams.resume().unwrap();
+    let mut after = connect_both().await;
+    sleep(ms(1300)).await;
+    for client in &mut after {
+        assert_eq!(client.get("/").await.status(), 200);
+    }
 }

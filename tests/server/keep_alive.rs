@@ -9,9 +9,11 @@ use futures::stream;
 use http::Version;
 use stream_shutdown::ShutdownManager;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::client::Client;
+use crate::client::{self, Client, LONG, NOISE};
+use crate::loopback::{Server, manager};
 use crate::memory::*;
 
 fn app() -> Router {
@@ -243,7 +245,7 @@ async fn the_flush_timeout_of_a_finished_stream_does_not_cut_the_next_request() 
     let feeds = streams.scope("feeds").build();
     let events = async |unread: Body| {
         tokio::spawn(async { (sleep(ms(100_000)).await, drop(unread)) });
-        axum::response::Sse::new(crate::server::three_events())
+        axum::response::Sse::new(crate::loopback::three_events())
     };
     let events = get(events).layer(stream_shutdown::http::ShutdownLayer::new(&feeds));
     let server = Memory::http(app().route("/events", events), &streams);
@@ -253,4 +255,20 @@ async fn the_flush_timeout_of_a_finished_stream_does_not_cut_the_next_request() 
     client.write_all(&head("GET /slow")).await.unwrap();
     sleep(ms(60_000)).await;
     assert!(read_until(&mut client, "\r\n").await.contains("200"));
+}
+
+#[tokio::test]
+async fn while_draining_a_connection_that_is_slow_to_speak_is_served() {
+    let app = Router::new().route("/", get("page"));
+    let streams = manager(LONG);
+    let server = Server::axum(app, &streams).await;
+    streams.drain();
+    assert_eq!(client::get(server.address, "/").await.status(), 200);
+    let slow = TcpStream::connect(server.address).await.unwrap();
+    let _never_speaks = TcpStream::connect(server.address).await.unwrap();
+    sleep(ms(1500)).await;
+    assert_eq!(Client::over(slow, Version::HTTP_11).await.get("/").await.status(), 200);
+
+    streams.shutdown();
+    assert!(server.report().await.elapsed() < ms(1500) + 3 * NOISE);
 }

@@ -102,7 +102,7 @@ async fn handshakes_under_way_at_the_end_are_waited_for_but_not_for_ever() {
 
 #[tokio::test(start_paused = true)]
 async fn a_plain_socket_has_no_handshakes_to_wait_for() {
-    let (streams, (listener, _)) = (policy(0, 5000), crate::server::bind().await);
+    let (streams, (listener, _)) = (policy(0, 5000), crate::loopback::bind().await);
     streams.shutdown();
     assert_about(time(stream_shutdown::hyper::serve(listener, app(), &streams)).await, 0);
 }

@@ -1,46 +1,55 @@
 //! What `serve` does with its connections: in memory under the paused clock, and on loopback where
 //! the system's own sockets matter.
-#![cfg(all(unix, feature = "axum-ws", feature = "tonic", feature = "tower"))]
+#![cfg(all(feature = "axum-ws", feature = "tonic", feature = "tower"))]
 
-// Shared with other test targets, which use the rest of them.
-#[allow(dead_code)]
-#[path = "../wire/client.rs"]
+#[path = "../support/client.rs"]
 mod client;
-#[allow(dead_code)]
+#[allow(dead_code, reason = "other targets use the rest")]
 #[path = "../support/events.rs"]
 mod events;
-#[allow(dead_code)]
-#[path = "../wire/grpc_client.rs"]
+#[allow(dead_code, reason = "other targets use the rest")]
+#[path = "../support/grpc_client.rs"]
 mod grpc_client;
-#[path = "../core/logs.rs"]
+#[path = "../support/logs.rs"]
 mod logs;
-#[allow(dead_code)]
-#[path = "../wire/server.rs"]
-mod server;
+#[allow(dead_code, reason = "other targets use the rest")]
+#[path = "../support/stubborn.rs"]
+mod stubborn;
 #[path = "../../examples/grpc/service.rs"]
 mod ticker;
+#[path = "../support/tls.rs"]
+mod tls;
 
+// Three ways to start a server.
+mod loopback;
 mod memory;
 mod successor;
 
-mod buses;
-mod calls;
-mod combined;
-mod endless;
-mod finished;
+mod auto_traits;
+mod awaiting_the_stop;
+mod endless_requests;
+mod finished_answers;
 mod forwarding;
 mod goaway;
+mod grpc;
+mod grpc_replies;
 mod keep_alive;
-mod last_bytes;
 mod listening;
+mod named_requests;
 mod out_of_time;
-mod own_stop;
+mod own_serve_call;
 mod pools;
+mod probes;
+mod query_bus;
+mod random_stops;
 mod rebalancing;
-mod replies;
+mod recipes;
 mod services;
 mod settings;
+mod slow_readers;
 mod sockets;
-mod waiting;
+mod sse;
+mod stopping_together;
+mod tls_and_unix;
 mod websocket;
 mod websocket_wrapper;

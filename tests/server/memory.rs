@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::client::{Client, LONG};
-use crate::server::Serving;
+use crate::loopback::Serving;
 
 pub type Pipes = mpsc::UnboundedReceiver<Result<DuplexStream, Infallible>>;
 

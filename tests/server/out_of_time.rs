@@ -9,13 +9,17 @@ use axum::middleware::{Next, from_fn};
 use axum::routing::{any, get};
 use futures::{StreamExt, stream};
 use http::{StatusCode, Version};
+use stream_shutdown::ShutdownManager;
 use stream_shutdown::http::ShutdownLayer;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::time::sleep;
-use tonic::transport::Server;
+use tonic::transport::Server as Tonic;
 
-use crate::client::{Client, EVENT_SOURCE, Reply, VERSIONS};
+use crate::client::{Client, EVENT_SOURCE, NOISE, Reply, VERSIONS, eventually, soon};
+use crate::loopback::Server;
 use crate::memory::*;
+use crate::stubborn;
 
 /// Sends a request whose handler never answers, and shuts down with 1 s of grace and 1 s to flush.
 async fn unanswered(
@@ -27,7 +31,7 @@ async fn unanswered(
     let (app, streams) = (Router::new().route("/", any(pending::<()>)), policy(1000, 1000));
     let server = if is_tonic {
         Memory::start(|it| {
-            stream_shutdown::tonic::serve(it, Server::builder(), app.into(), &streams)
+            stream_shutdown::tonic::serve(it, Tonic::builder(), app.into(), &streams)
         })
     } else {
         Memory::http(app, &streams)
@@ -195,4 +199,35 @@ async fn a_stuck_handler_is_refused_when_a_middleware_has_spawned_its_route_laye
         let status = client.try_send("POST", "/", &[], "").await.map(|reply| reply.status());
         assert!(matches!(status, Ok(503)), "route layer: {has_route_layer}, {status:?}");
     }
+}
+
+#[tokio::test]
+async fn what_is_left_at_the_flush_timeout_is_cut_and_can_tell() {
+    let app = Router::new()
+        .route("/download", get(async || vec![7_u8; 32 * 1024 * 1024]))
+        .route("/never", get(pending::<()>));
+    let period = ms(300);
+    let streams = ShutdownManager::builder().grace_period(period).flush_timeout(period).build();
+    let server = Server::axum(app, &streams).await;
+    let (mut stalled, mut stuck) = (Vec::new(), Vec::new());
+    for version in VERSIONS {
+        stalled.push(stubborn::stalled(server.address, version, "/download").await);
+        let mut client = Client::connect(server.address, version).await;
+        stuck.push(tokio::spawn(async move { client.get("/never").await.status() }));
+    }
+    eventually(async || streams.active() == 4).await;
+
+    streams.shutdown();
+    let address = server.address;
+    let report = server.report().await;
+    assert!((2 * period..2 * period + NOISE).contains(&report.elapsed()), "{report}");
+    assert!((2..=4).contains(&report.connections_cut()), "{report}");
+    soon(streams.released()).await;
+    for (_client, mut reply) in stalled {
+        assert!(reply.read_to_end().await.is_err());
+    }
+    for request in stuck {
+        assert_eq!(request.await.unwrap(), 503);
+    }
+    assert!(TcpStream::connect(address).await.is_err());
 }

@@ -1,4 +1,4 @@
-//! Idle connections close with the port, and the drain waits for that.
+//! Clients that keep connections in a pool: idle ones close with the port, and the drain waits.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -18,8 +18,8 @@ use stream_shutdown::{ShutdownManager, Stage};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::client::{LONG, NOISE};
+use crate::loopback::{Server, bind};
 use crate::memory::*;
-use crate::server::{Server, bind};
 use crate::successor::{BOTH, Deploy, Under, client};
 
 /// Three events that name the server, spread over this time.

@@ -12,11 +12,11 @@ use tokio::time::sleep;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
-use crate::calls::connect;
 use crate::client::{Client, VERSIONS};
+use crate::grpc::connect;
 use crate::grpc_client::{assert_unavailable, read_ticks};
+use crate::loopback::{event, three_events};
 use crate::memory::*;
-use crate::server::{event, three_events};
 use crate::ticker::Clock;
 use crate::ticker::proto::ticker_server::TickerServer;
 

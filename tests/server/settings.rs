@@ -1,21 +1,16 @@
-//! hyper's settings, TCP keepalive, axum's makers, and a trigger of the user's own.
-
-use std::net::SocketAddr;
+//! hyper's settings, TCP keepalive, and a trigger of the user's own.
 
 use axum::Router;
-use axum::extract::ConnectInfo;
-use http::Version;
 use hyper_util::rt::TokioExecutor;
 use hyper_util::server::conn::auto::Builder;
 use stream_shutdown::Stage;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{Client, LONG};
+use crate::loopback::manager;
 use crate::memory::*;
-use crate::server::{Server, manager};
 
 fn configured(change: fn(Builder<TokioExecutor>) -> Builder<TokioExecutor>) -> Memory {
     let (app, streams) = (Router::new().fallback(()), manager(LONG));
@@ -64,8 +59,8 @@ async fn one_protocol_can_be_the_only_one() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn tonics_connections_have_keepalive() {
-    let server = Server::tonic(&manager(LONG)).await;
-    let client = TcpStream::connect(server.address).await.unwrap();
+    let server = crate::loopback::Server::tonic(&manager(LONG)).await;
+    let client = tokio::net::TcpStream::connect(server.address).await.unwrap();
     let ports =
         [server.address, client.local_addr().unwrap()].map(|it| format!(":{:04X}", it.port()));
     crate::client::eventually(async || {
@@ -77,23 +72,6 @@ async fn tonics_connections_have_keepalive() {
         })
     })
     .await;
-}
-
-#[tokio::test]
-async fn axums_makers_are_served_like_the_router_itself() {
-    let peer = async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string();
-    let (app, streams) = (Router::new().fallback(peer), manager(LONG));
-    let with_info = app.clone().into_make_service_with_connect_info::<SocketAddr>();
-    for server in [
-        Server::start(|it| stream_shutdown::axum::serve(it, with_info, &streams)).await,
-        Server::start(|it| stream_shutdown::axum::serve(it, app.into_make_service(), &streams))
-            .await,
-    ] {
-        let tcp = TcpStream::connect(server.address).await.unwrap();
-        let own_address = tcp.local_addr().unwrap().to_string();
-        let reply = Client::over(tcp, Version::HTTP_11).await.get("/").await;
-        assert_eq!(reply.text().await, (200, own_address));
-    }
 }
 
 #[tokio::test(start_paused = true)]

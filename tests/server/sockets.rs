@@ -7,14 +7,17 @@ use std::time::Duration;
 use axum::Router;
 use axum::response::Sse;
 use axum::routing::{any, get};
+use futures::{StreamExt, stream};
+use http::Version;
 use stream_shutdown::ShutdownManager;
 use stream_shutdown::http::{ShutdownLayer, Verdict};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::client::{self, LONG, soon};
+use crate::loopback::*;
 use crate::memory::*;
-use crate::server::*;
+use crate::stubborn;
 
 fn app() -> Router {
     Router::new().route("/", any("page")).route("/events", any(async || Sse::new(three_events())))
@@ -81,9 +84,8 @@ async fn a_client_that_is_still_sending_gets_its_ending() {
 
 #[tokio::test]
 async fn on_http_1_0_what_is_not_whole_ends_in_a_reset() {
-    let never_ends = async || {
-        axum::body::Body::from_stream(futures::stream::pending::<Result<String, axum::Error>>())
-    };
+    let never_ends =
+        async || axum::body::Body::from_stream(stream::pending::<Result<String, axum::Error>>());
     let streams = ShutdownManager::builder().flush_timeout(ms(500)).build();
     let with_length = async move || ([("content-length", "1")], never_ends().await);
     let app = app().route("/download", get(never_ends)).route("/sized", get(with_length));
@@ -135,7 +137,7 @@ async fn no_new_client_reaches_a_draining_process_that_has_a_successor() {
 }
 
 fn fails_after_a_chunk() -> Router {
-    let chunks = || futures::stream::iter([Ok("first"), Err(std::io::Error::other("lost"))]);
+    let chunks = || stream::iter([Ok("first"), Err(std::io::Error::other("lost"))]);
     Router::new().fallback(async move || axum::body::Body::from_stream(chunks()))
 }
 
@@ -155,4 +157,17 @@ async fn a_failed_body_does_not_wait_where_there_will_be_no_reset() {
     let mut client = server.connect(1024);
     client.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
     assert_about(time(read_rest(client)).await, 0);
+}
+
+#[tokio::test]
+async fn dropping_the_server_releases_the_stream_of_a_stalled_reader() {
+    let flood = async || Sse::new(stream::iter(1..).map(event).map(Ok::<_, axum::Error>));
+    let app = Router::new().route("/flood", get(flood));
+    let streams = manager(LONG);
+    let server = Server::axum(app, &streams).await;
+    let (_client, mut reply) = stubborn::stalled(server.address, Version::HTTP_11, "/flood").await;
+    server.task.abort();
+    soon(streams.released()).await;
+    assert!(reply.read_to_end().await.is_err());
+    assert!(streams.admit().is_ok());
 }

@@ -3,17 +3,17 @@
 // The crate's other tests use the rest of these.
 #![allow(dead_code)]
 
-#[path = "../../wire/client.rs"]
+#[path = "../../support/client.rs"]
 mod client;
 #[path = "../../support/events.rs"]
 mod events;
-#[path = "../../wire/grpc_client.rs"]
+#[path = "../../support/grpc_client.rs"]
 mod grpc_client;
-#[path = "../../wire/process.rs"]
+#[path = "../../support/process.rs"]
 mod process;
 #[path = "../../../examples/grpc/service.rs"]
 mod ticker;
-#[path = "../../wire/tls.rs"]
+#[path = "../../support/tls.rs"]
 mod tls;
 
 use std::time::Duration;

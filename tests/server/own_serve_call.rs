@@ -1,4 +1,4 @@
-//! The parts, for those who keep their own serve call.
+//! The layer and `Connections` under axum's, tonic's or hyper's own serve call.
 
 use std::time::Duration;
 
@@ -17,8 +17,8 @@ use tower::Layer;
 
 use crate::client::{self, assert_complete_until_shutdown, soon};
 use crate::grpc_client::{Ticker, assert_unavailable, read_ticks};
-use crate::hostages;
-use crate::server::*;
+use crate::loopback::*;
+use crate::stubborn;
 
 fn app() -> Router {
     Router::new().route("/", get(async || Sse::new(three_events())))
@@ -38,7 +38,7 @@ async fn axum() {
     let server = axum::serve(listener, app().layer(ShutdownLayer::new(&streams)));
     let server =
         tokio::spawn(server.with_graceful_shutdown(streams.closed().map(drop)).into_future());
-    let _mute = hostages::mute(address).await;
+    let _mute = stubborn::mute(address).await;
     let mut reply = client::subscribe(address, "/").await;
     reply.read().await.unwrap();
 
@@ -57,7 +57,7 @@ async fn tonic() {
         connections.listener(TcpIncoming::from(listener)),
         streams.closed().map(drop),
     ));
-    let _mute = hostages::mute(address).await;
+    let _mute = stubborn::mute(address).await;
     let ticks = Ticker::connect(address).await.ticks(10, None).await.unwrap();
 
     streams.shutdown();

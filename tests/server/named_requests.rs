@@ -16,8 +16,8 @@ use tokio::time::sleep;
 
 use crate::client::Client;
 use crate::logs::Logs;
+use crate::loopback::event;
 use crate::memory::*;
-use crate::server::event;
 
 fn app() -> Router {
     let download = async || Body::from_stream(stream::pending::<Result<String, Infallible>>());
@@ -77,7 +77,7 @@ async fn every_stage_and_the_report_name_the_oldest_requests_and_what_they_wait_
 #[tokio::test(start_paused = true)]
 async fn a_stop_that_waits_for_nothing_in_vain_names_nothing() {
     let streams = policy(1000, 5000);
-    let feed = async || Sse::new(crate::server::three_events());
+    let feed = async || Sse::new(crate::loopback::three_events());
     let server = Memory::http(Router::new().fallback(feed), &streams);
     let reading = tokio::spawn(read_rest(server.ask("GET /").await));
     streams.shutdown();

@@ -21,8 +21,8 @@ use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt};
 
 use crate::client::{Client, EVENT_SOURCE, Reply};
+use crate::loopback::three_events;
 use crate::memory::*;
-use crate::server::three_events;
 
 type Rows = Tracked<BoxStream<'static, u64>>;
 type Bus = BoxCloneSyncService<u64, Rows, ShutdownInProgress>;

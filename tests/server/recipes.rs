@@ -1,18 +1,22 @@
-//! The shop that closes its door: visitors are turned away, and shoppers carry on.
+//! Recipes of the manual: a shop that serves only those already inside, CORS, and a long poll.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Version};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 use stream_shutdown::http::{ShutdownLayer, Verdict};
 use stream_shutdown::{Permit, Stage};
+use tokio::time::sleep;
+use tower_http::cors::CorsLayer;
 
-use crate::client::{LONG, send};
-use crate::server::*;
+use crate::client::{Client, LONG, send};
+use crate::loopback::*;
+use crate::memory::*;
 
 #[derive(Clone, Default)]
 struct Sessions(Arc<Mutex<HashMap<String, Permit>>>);
@@ -71,4 +75,59 @@ async fn shoppers_carry_on_until_they_leave_or_time_is_up() {
     streams.drain_within(Duration::ZERO);
     assert_eq!(drain.await.counts().closed(), 1);
     assert_eq!(status("GET", "/shelf", "slow").await, 503);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_layer_inside_the_cors_layer_gives_refusals_its_headers() {
+    let streams = policy(0, 5000);
+    let app = Router::new()
+        .route("/", post(()))
+        .layer(ShutdownLayer::new(&streams).while_draining(|_| Verdict::Refuse))
+        .layer(CorsLayer::permissive());
+    let server = Memory::http(app, ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve));
+    streams.drain();
+    let mut client = Client::over(server.connect(1024), Version::HTTP_11).await;
+    let headers = [("accept", "text/event-stream"), ("origin", "http://localhost")];
+    let reply = client.try_send("POST", "/", &headers, "").await.unwrap();
+    assert_eq!(reply.response.headers()["access-control-allow-origin"], "*");
+    assert_eq!((reply.status(), streams.report().counts().refused()), (503, 1));
+}
+
+/// The long poll that docs/http.md describes.
+async fn long_poll(Extension(permit): Extension<Permit>) -> Response {
+    let leaving = async {
+        permit.draining().await;
+        sleep(Duration::from_millis(500)).await;
+    };
+    tokio::select! {
+        news = std::future::pending::<String>() => news.into_response(),
+        () = sleep(Duration::from_secs(25)) => StatusCode::NO_CONTENT.into_response(),
+        () = leaving => StatusCode::NO_CONTENT.into_response(),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_poll_is_answered_in_time_and_its_client_does_not_spin() {
+    let streams = policy(3000, 5000);
+    let (server, open) = (
+        Memory::http(Router::new().route("/", get(long_poll)), &streams),
+        streams.admit().unwrap(),
+    );
+    let stop = async {
+        sleep(ms(1000)).await;
+        streams.shutdown().await;
+        drop(open);
+    };
+    let poll = async {
+        let mut polls = 0;
+        while !server.listener.is_closed() {
+            assert!(ask(&mut server.connect(1024), "GET /").await.starts_with("HTTP/1.1 204"));
+            polls += 1;
+        }
+        polls
+    };
+    let ((), polls) = tokio::join!(stop, poll);
+    assert!((3..=4).contains(&polls), "{polls}");
+    let report = server.report().await;
+    assert!(report.connections_cut() == 0 && report.elapsed() < ms(3100), "{report}");
 }

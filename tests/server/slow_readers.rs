@@ -15,10 +15,11 @@ use stream_shutdown::http::ShutdownLayer;
 use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
 
-use crate::client::{Client, VERSIONS};
+use crate::client::{Client, LONG, NOISE, VERSIONS};
 use crate::logs::Logs;
+use crate::loopback::{Server, event, three_events};
 use crate::memory::*;
-use crate::server::{event, three_events};
+use crate::stubborn;
 
 fn chunks(content_type: &'static str, chunks: Vec<String>) -> impl axum::response::IntoResponse {
     let chunks = stream::iter(chunks).chain(stream::pending()).map(Ok::<_, Infallible>);
@@ -270,4 +271,23 @@ async fn a_client_that_is_cut_is_not_waited_for_although_it_is_still_sending() {
         }
     };
     assert_about(time(until_reset).await, 500);
+}
+
+#[tokio::test]
+async fn a_slow_download_outlasts_the_flush_timeout_within_the_grace_period() {
+    const DOWNLOAD: usize = 32 * 1024 * 1024;
+    for version in VERSIONS {
+        let streams =
+            ShutdownManager::builder().grace_period(LONG).flush_timeout(NOISE / 2).build();
+        let server = Server::axum(
+            Router::new().route("/download", get(async || vec![7_u8; DOWNLOAD])),
+            &streams,
+        )
+        .await;
+        let (_client, mut reply) = stubborn::stalled(server.address, version, "/download").await;
+        streams.shutdown();
+        sleep(NOISE / 2 + ms(200)).await;
+        reply.read_to_end().await.unwrap();
+        assert_eq!(reply.data.len(), DOWNLOAD);
+    }
 }

@@ -7,8 +7,8 @@ use http::Version;
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::client::*;
-use crate::hostages;
 use crate::process::Process;
+use crate::stubborn;
 
 #[tokio::test]
 async fn sigterm_gives_every_event_then_shutdown_then_a_clean_end() {
@@ -51,7 +51,7 @@ async fn a_stream_that_finishes_in_the_grace_period_ends_normally_and_ends_the_w
 #[tokio::test]
 async fn a_second_signal_forces() {
     let mut server = Process::start("sse", "--grace 600 --flush 600").await;
-    let _mute = hostages::mute(server.address).await;
+    let _mute = stubborn::mute(server.address).await;
     let reader = tokio::spawn(subscribe(server.address, "/events").await.events());
     server.signal("TERM").await;
     eventually(async || get(server.address, "/readyz").await.status() == 503).await;
@@ -101,15 +101,15 @@ async fn during_the_readiness_delay_it_is_unready_but_healthy_and_admits() {
 
 #[tokio::test]
 async fn it_exits_on_time_whatever_its_clients_do() {
-    let mut server = Process::start("sse", hostages::POLICY).await;
+    let mut server = Process::start("sse", stubborn::POLICY).await;
     let address = server.address;
     let flood = "/events?every_ms=0&bytes=65536";
-    let _hostages = (
-        hostages::mute(address).await,
-        hostages::stalled(address, Version::HTTP_11, flood).await,
-        hostages::stalled(address, Version::HTTP_2, flood).await,
-        hostages::deaf_websocket(address, "/ws").await,
-        hostages::deaf_websocket(address, "/ws?every_ms=0&bytes=65536").await,
+    let _stubborn = (
+        stubborn::mute(address).await,
+        stubborn::stalled(address, Version::HTTP_11, flood).await,
+        stubborn::stalled(address, Version::HTTP_2, flood).await,
+        stubborn::deaf_websocket(address, "/ws").await,
+        stubborn::deaf_websocket(address, "/ws?every_ms=0&bytes=65536").await,
     );
     let mut keep_alive = Client::connect(address, Version::HTTP_11).await;
     keep_alive.get("/").await.text().await;
@@ -121,7 +121,7 @@ async fn it_exits_on_time_whatever_its_clients_do() {
 
     server.signal("TERM").await;
     let exit = server.exit().await;
-    hostages::assert_on_time(exit.since_signal);
+    stubborn::assert_on_time(exit.since_signal);
     assert!(exit.code == Some(0) && exit.report.contains("connections cut"), "{}", exit.report);
     assert_complete_until_shutdown(polite.await.unwrap());
     let mut messages = messages.await.unwrap();

@@ -1,7 +1,6 @@
 //! What the example servers say about a bad command line.
 
 use crate::process::command;
-use crate::server::bind;
 
 const SERVERS: [&str; 3] = ["sse", "grpc", "operator"];
 
@@ -38,7 +37,8 @@ async fn a_bad_flag_is_named() {
 
 #[tokio::test]
 async fn a_busy_port_is_named() {
-    let (_taken, address) = bind().await;
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
     for example in SERVERS {
         let error = failure(example, &["--listen", &address.to_string()]).await;
         assert!(error.contains(&format!("cannot listen on {address}")) && error.contains("in use"));

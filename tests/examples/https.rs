@@ -8,8 +8,8 @@ use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::client::*;
-use crate::hostages;
 use crate::process::{Process, command};
+use crate::stubborn;
 use crate::tls::Identity;
 
 #[tokio::test]
@@ -22,7 +22,7 @@ async fn every_ending_arrives_and_a_silent_client_delays_nothing() {
     let mut server = Process::start("tls", &flags).await;
     let address = server.address;
     let _silent = TcpStream::connect(address).await.unwrap();
-    let _half_a_hello = hostages::says(address, &[0x16, 3, 1]).await;
+    let _half_a_hello = stubborn::says(address, &[0x16, 3, 1]).await;
 
     let began = std::time::Instant::now();
     let mut streams = Vec::new();

@@ -20,8 +20,8 @@ use tower::{ServiceExt, service_fn};
 
 use crate::client::{Client, LONG, NOISE, VERSIONS, eventually};
 use crate::grpc_client::{Ticker, assert_unavailable, read_ticks};
+use crate::loopback::{Server, event, manager};
 use crate::memory::*;
-use crate::server::{Server, event, manager};
 use crate::ticker::Clock;
 use crate::ticker::proto::Note;
 use crate::ticker::proto::ticker_server::TickerServer;

@@ -18,13 +18,14 @@ use tokio::time::sleep;
 use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Endpoint, Server as Tonic};
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
+use tonic_health::pb::health_check_response::ServingStatus::{NotServing, Serving};
 use tonic_web::GrpcWebLayer;
 
-use crate::client::{Client, LONG, soon};
+use crate::client::{Client, LONG, eventually, soon};
 use crate::grpc_client::{Ticker, assert_unavailable, read_ticks};
+use crate::loopback::{Server, bind, manager};
 use crate::memory::*;
-use crate::server::{Server, bind, manager};
 use crate::ticker::Clock;
 use crate::ticker::proto::ticker_server::{self, TickerServer};
 use crate::ticker::proto::{Note, Tick, TicksRequest};
@@ -264,4 +265,87 @@ async fn grpc_web_ends_with_unavailable_in_its_body_and_is_then_refused() {
             assert!(body(&reply.data).contains("grpc-status:0\r\n"));
         }
     }
+}
+
+#[tokio::test]
+async fn the_error_converts_to_unavailable() {
+    let streams = manager(Duration::ZERO).scope("caf\u{e9}\n").build();
+    streams.hand_over("b.example:443").unwrap();
+    let mut tracked = streams.track_fallible(stream::pending::<Result<(), Status>>());
+    streams.shutdown();
+
+    let status = tracked.next().await.unwrap().unwrap_err();
+    assert_unavailable(&status, "closed");
+    assert_eq!(status.message(), "shutdown in progress");
+    assert_eq!(status.metadata().get("shutdown-scope").unwrap(), "caf%C3%A9%0A");
+    assert_eq!(status.metadata().get("shutdown-hand-over").unwrap(), "b.example:443");
+    assert_unavailable(&streams.admit().unwrap_err().into(), "refused");
+}
+
+#[tokio::test]
+async fn no_final_status_is_lost_among_a_thousand() {
+    let streams = manager(Duration::ZERO);
+    let server = Server::tonic(&streams).await;
+    let mut readers = Vec::new();
+    for _ in 0..10 {
+        let client = Ticker::connect(server.address).await;
+        for _ in 0..100 {
+            readers.push(tokio::spawn(read_ticks(client.ticks(99_999, None).await.unwrap())));
+        }
+    }
+    streams.shutdown();
+    let report = server.report().await;
+    assert_eq!((report.counts().closed(), report.connections_cut()), (1000, 0));
+    for reader in readers {
+        let (seen, status) = reader.await.unwrap();
+        assert_eq!(seen, 1);
+        assert_unavailable(&status.unwrap(), "closed");
+    }
+}
+
+#[tokio::test]
+async fn a_unary_call_in_flight_gets_its_reply_after_the_close() {
+    let streams = manager(Duration::ZERO);
+    let server = Server::tonic(&streams).await;
+    let client = Ticker::connect(server.address).await;
+    let call = tokio::spawn(async move { client.echo(&"x".repeat(1_000_000), 500).await });
+    eventually(async || streams.active() == 1 || call.is_finished()).await;
+    streams.shutdown();
+    assert_eq!(call.await.unwrap().unwrap().len(), 1_000_000);
+    assert_eq!(server.report().await.connections_cut(), 0);
+}
+
+#[tokio::test]
+async fn a_drain_sends_goaway_serves_newcomers_and_can_be_resumed() {
+    let streams = manager(LONG);
+    let server = Server::tonic(&streams).await;
+    let client = Ticker::connect(server.address).await;
+    let mut ticks = client.ticks(10, None).await.unwrap();
+    let mut watch = client.watch().await;
+    assert_eq!(watch.next().await, Ok(Serving));
+    let headers = [("content-type", "application/grpc")];
+    let call = async |client: &mut Client, method| {
+        let path = format!("/ticker.Ticker/{method}");
+        client.try_send("POST", &path, &headers, &[0; 5][..]).await.unwrap()
+    };
+    let mut idle = Client::connect(server.address, Version::HTTP_2).await;
+    call(&mut idle, "Echo").await.text().await;
+
+    streams.drain();
+    assert_eq!(watch.next().await, Ok(NotServing));
+    soon(idle.connection).await.unwrap();
+    let newcomer = Ticker::connect(server.address).await;
+    assert_eq!(newcomer.echo("served", 0).await.unwrap(), "served");
+    assert_eq!(newcomer.check("ticker.Ticker").await, NotServing);
+    assert!(matches!(read_ticks(newcomer.ticks(10, Some(3)).await.unwrap()).await, (3, None)));
+
+    streams.resume().unwrap();
+    assert_eq!(watch.next().await, Ok(Serving));
+    assert_eq!(Ticker::connect(server.address).await.echo("again", 0).await.unwrap(), "again");
+    assert_eq!(soon(ticks.message()).await.unwrap().unwrap().id, 1);
+
+    drop(ticks);
+    streams.shutdown();
+    assert_eq!([watch.next().await, watch.next().await], [Ok(NotServing), Err(Code::Unavailable)]);
+    assert_eq!(server.report().await.connections_cut(), 0);
 }

@@ -1,4 +1,4 @@
-//! Servers in this process.
+//! A server on a loopback port, for tests in which the real clock or real sockets matter.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;

@@ -22,8 +22,8 @@ use tower_http::compression::CompressionLayer;
 
 use crate::client::{Client, EVENT_SOURCE, VERSIONS};
 use crate::grpc_client::{Ticker, assert_unavailable, read_ticks};
+use crate::loopback::{Server, event, manager, three_events};
 use crate::memory::*;
-use crate::server::{Server, event, manager, three_events};
 use crate::successor::{BOTH, Deploy, client};
 use crate::ticker::Clock;
 use crate::ticker::proto::ticker_server::TickerServer;

@@ -10,8 +10,8 @@ use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 
 use crate::client::{Client, soon};
 use crate::grpc_client::*;
-use crate::hostages;
 use crate::process::Process;
+use crate::stubborn;
 use crate::ticker::proto::Note;
 
 #[tokio::test]
@@ -68,8 +68,8 @@ async fn reflection_lists_the_services() {
 
 #[tokio::test]
 async fn it_exits_on_time_whatever_its_clients_do() {
-    let mut server = Process::start("grpc", hostages::POLICY).await;
-    let _mute = hostages::mute(server.address).await;
+    let mut server = Process::start("grpc", stubborn::POLICY).await;
+    let _mute = stubborn::mute(server.address).await;
     let mut stalled = Client::connect(server.address, Version::HTTP_2).await;
     // every_ms = 0, bytes = 65536.
     let flood = &[0, 0, 0, 0, 6, 0x10, 0, 0x20, 0x80, 0x80, 4][..];
@@ -85,7 +85,7 @@ async fn it_exits_on_time_whatever_its_clients_do() {
 
     server.signal("TERM").await;
     let exit = server.exit().await;
-    hostages::assert_on_time(exit.since_signal);
+    stubborn::assert_on_time(exit.since_signal);
     assert!(exit.code == Some(0) && exit.report.contains("connections cut"), "{}", exit.report);
     assert_unavailable(&polite.await.unwrap().1.unwrap(), "closed");
     assert_eq!([watch.next().await, watch.next().await], [Ok(NotServing), Err(Code::Unavailable)]);
