@@ -233,6 +233,7 @@ impl Lifecycle {
                 );
             });
         }
+        scope.expect_flush();
         scope.set_base_stage(Some(Stage::Starting));
         let conflict = !scope.claim(Trigger::Lifecycle);
 

@@ -9,7 +9,6 @@ use super::hooks::{Hook, Phase};
 use super::report::HookFailure;
 use super::workers::Worker;
 use crate::manager::ShutdownManager;
-use crate::schedule::plan::Timing;
 use crate::scope::ShutdownReport;
 
 #[derive(Default)]
@@ -40,7 +39,6 @@ pub(super) struct Registered {
 /// The longest that a manager's own policy lets it take to stop.
 pub(super) fn time_to_stop(manager: &ShutdownManager) -> Duration {
     let policy = manager.as_scope().policy();
-    let Timing { delay, grace, spread } = policy.timing();
-    let stages = [delay, grace, spread].into_iter().flatten();
-    stages.fold(policy.flush_timeout, Duration::saturating_add)
+    let timing = policy.timing();
+    timing.deadline().unwrap_or_else(|| timing.sum(policy.flush_timeout))
 }

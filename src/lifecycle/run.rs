@@ -243,8 +243,8 @@ impl Run {
             let name = Arc::clone(&manager.as_scope().policy().name);
             let future = async move {
                 // A server that was spawned, and not registered, still has last bytes to send.
-                let left = manager.flush(manager.as_scope().servers().closed()).await;
-                Ok(manager.last_report(left))
+                manager.flush(manager.as_scope().servers().closed()).await;
+                Ok(manager.as_scope().last_report())
             };
             flushes.add(Hook { name, future: future.boxed() });
         }

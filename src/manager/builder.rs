@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::handle::ShutdownManager;
+use crate::registry::catch_panic;
+use crate::schedule::plan::Limit;
 use crate::schedule::policy::Policy;
 use crate::scope::Scope;
 
@@ -76,8 +78,8 @@ impl Builder {
         self
     }
 
-    /// How long open streams and requests get to end by themselves. Zero by default;
-    /// [`Duration::MAX`] waits until forced. A scope's is clipped to its parent's.
+    /// How long open streams get to end by themselves. Zero by default; [`Duration::MAX`] waits until
+    /// forced. A scope's is clipped to its parent's. Other work has the [deadline](Self::deadline).
     pub fn grace_period(mut self, grace: Duration) -> Self {
         self.policy.own.grace = Some(grace);
         self
@@ -108,16 +110,51 @@ impl Builder {
 
     /// Closes each stream at a random age between 80% and 100% of this, so that load rebalances
     /// between deploys. `axum::serve` and `hyper::serve` then send its connection away too. Permits have
-    /// no maximum lifetime. Off by default, and at [`Duration::MAX`].
+    /// no maximum lifetime. Off by default, at zero, and at [`Duration::MAX`].
+    ///
+    /// It cuts streamed answers as well as feeds, so set it on a [scope](ShutdownManager::scope) of feeds.
     pub fn max_lifetime(mut self, lifetime: Duration) -> Self {
-        self.policy.max_lifetime = Some(lifetime).filter(|lifetime| *lifetime != Duration::MAX);
+        let is_off = lifetime.is_zero() || lifetime == Duration::MAX;
+        self.policy.max_lifetime = (!is_off).then_some(lifetime);
         self
     }
 
     /// How long a server or a lifecycle waits, once every stream is closed, for last bytes to leave
     /// and streams to be released. Five seconds by default.
+    ///
+    /// If you set this and no [deadline](Self::deadline), the deadline is the sum of the times.
     pub fn flush_timeout(mut self, timeout: Duration) -> Self {
         self.policy.flush_timeout = timeout;
+        if self.policy.timing().deadline().is_none() {
+            self.policy.own.limit = Some(Limit::FlushTimeout);
+        }
+        self
+    }
+
+    /// How long a server or a lifecycle waits for ordinary work, from the start of the shutdown. That is a
+    /// handler that has not answered, a response that is not a stream, a [permit](crate::Permit), or a
+    /// [task](ShutdownManager::spawn). Whatever is unfinished then is abandoned, and the stop is not
+    /// [clean](crate::ShutdownReport::is_clean). The wait ends as soon as there is none.
+    ///
+    /// | You have set | The deadline is |
+    /// |---|---|
+    /// | this | this |
+    /// | only a [flush timeout](Self::flush_timeout) | the sum of the delay, the grace period, the spread and that |
+    /// | neither | 25 seconds, or that sum if it is longer; under a lifecycle, the time of its phase |
+    ///
+    /// If the other times need more than this, they are cut short, and `build` logs a warning. The flush
+    /// timeout gives way first, down to a second. A scope's deadline is clipped to its parent's.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// // `docker stop` kills after ten seconds.
+    /// let streams = stream_shutdown::ShutdownManager::builder()
+    ///     .grace_period(Duration::from_secs(3))
+    ///     .deadline(Duration::from_secs(9))
+    ///     .build();
+    /// ```
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.policy.own.limit = Some(Limit::Deadline(deadline));
         self
     }
 
@@ -137,6 +174,13 @@ impl Builder {
     /// Makes the manager. This needs no runtime.
     #[must_use]
     pub fn build(self) -> ShutdownManager {
+        let needs = self.policy.timing().sum(self.policy.flush_timeout);
+        if let Some(deadline) = self.policy.own.deadline().filter(|deadline| *deadline < needs) {
+            let scope = &*self.policy.name;
+            catch_panic(|| {
+                tracing::warn!(scope, ?needs, ?deadline, "the deadline cuts the other times short");
+            });
+        }
         ShutdownManager(Scope::new(
             self.parent.as_ref().map(ShutdownManager::as_scope),
             self.policy,

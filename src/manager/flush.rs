@@ -3,22 +3,30 @@
 use std::future::pending;
 use std::pin::pin;
 
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::handle::ShutdownManager;
-use crate::registry::Waiting;
-use crate::schedule::driver;
-use crate::scope::{PROGRESS_LOG_EVERY, ShutdownReport, Status};
+use crate::scope::{LateWork, PROGRESS_LOG_EVERY, Status};
 
 impl ShutdownManager {
-    /// Waits for a shutdown. Then it waits for `uncounted` work, such as connections, which has the
-    /// flush timeout or the rest of the grace period, whichever is longer. Last it waits for release,
-    /// until the flush timeout. It returns the requests that are left.
-    pub(crate) async fn flush(&self, uncounted: impl Future<Output = ()>) -> Vec<Waiting> {
+    /// Waits for a shutdown, and then for all that may follow it:
+    ///
+    /// - `connections` have the flush timeout, from the close or from the end of the last ordinary work,
+    ///   or the rest of the grace period if that is longer.
+    /// - Closed streams have the flush timeout to be released.
+    /// - Ordinary work has until the deadline.
+    pub(crate) async fn flush(&self, connections: impl Future<Output = ()>) {
         self.closed().await;
-        self.wait_for(uncounted, Status::cut_at).await;
+        self.wait_for(connections, Status::connections_end_at).await;
         self.wait_for(self.released(), |status| status.flush_until).await;
-        self.report().waiting
+        self.finish_work().await;
+    }
+
+    /// Waits until a stopped manager has no ordinary work left, or its deadline has passed.
+    pub(crate) async fn finish_work(&self) {
+        let is_done = self.as_scope().until(|status| status.late_work != LateWork::UnderWay);
+        self.wait_for(is_done.map(drop), Status::deadline).await;
     }
 
     /// Logs what is left each second, until `done` resolves or the time is up.
@@ -49,16 +57,5 @@ impl ShutdownManager {
                 () = changed => {}
             }
         }
-    }
-
-    /// The report as it stands, with the time since the shutdown began. It names the requests that the
-    /// flush has `left`, and those that had run out of time before.
-    pub(crate) fn last_report(&self, mut left: Vec<Waiting>) -> ShutdownReport {
-        Waiting::add_to(&mut left, &self.as_scope().out_of_time());
-        let mut report = ShutdownReport { waiting: left, ..self.report() };
-        if let Some(plan) = self.as_scope().status().plan {
-            report.elapsed = driver::now() - plan.began;
-        }
-        report
     }
 }

@@ -11,6 +11,7 @@ mod config;
 #[cfg(any(feature = "lifecycle", feature = "http"))]
 mod flush;
 mod shutdown;
+mod spawn;
 mod stages;
 
 pub use self::builder::Builder;

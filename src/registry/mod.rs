@@ -7,7 +7,8 @@
 //!    that lock. So an admission that races a shutdown is either refused or seen by the next count.
 //! 2. A waker is stored only in a slot that is open, and closing a slot takes its waker. So a
 //!    parked task is always woken.
-//! 3. A slot is counted once, when it stops being open. It is held until it is released.
+//! 3. A slot is counted once, when it stops being open. It is held until it is released. If it was closed
+//!    and its work finished all the same, its release moves it from the one count to the other.
 //! 4. Wakers are cloned before a lock is taken, and are woken or dropped after it is released.
 //! 5. A shard remembers whether it had open slots, and held ones, when it was last counted. While
 //!    that is out of date, every change returns `must_notify`, and its caller asks for a new count.
@@ -23,11 +24,11 @@ mod waiting;
 mod wakers;
 
 pub(crate) use self::event::{Event, Listener};
-pub(crate) use self::page::{Origin, Site};
-pub(crate) use self::shards::{Entry, Registry};
+pub(crate) use self::page::{Holder, Origin, Site};
+pub(crate) use self::shards::{Entry, MOST_READ, Registry};
 pub(crate) use self::slot::{Kind, Slot};
 pub use self::tally::Reason;
 pub(crate) use self::tally::{Outcome, Tally};
 pub use self::waiting::Waiting;
-pub(crate) use self::waiting::{Describe, Named};
+pub(crate) use self::waiting::{Describe, MOST_NAMED, Named, WaitsFor};
 pub(crate) use self::wakers::{Wakers, catch_panic, poll_budget};

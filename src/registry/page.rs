@@ -37,6 +37,12 @@ impl Origin {
     }
 }
 
+/// What is known of whoever holds a slot.
+pub(crate) struct Holder {
+    pub(crate) origin: Origin,
+    pub(crate) describer: Option<Weak<dyn Describe>>,
+}
+
 /// The part of a page that is read without the lock. `home` says where the page belongs.
 pub(super) struct Header<H> {
     flags: [AtomicU8; SLOTS],
@@ -84,9 +90,12 @@ struct Occupant {
 
 pub(super) struct Page<H> {
     pub(super) header: Arc<Header<H>>,
-    // These two have a bit for each slot.
+    // These four have a bit for each slot.
     held: u64,
     open: u64,
+    ordinary: u64,
+    /// The slots whose outcome is in a count that has been put by, and so can no longer change.
+    settled: u64,
     /// It grows as needed, because many scopes never have more than one stream.
     occupants: Vec<Occupant>,
     /// Who can describe each slot's holder. It is kept apart, so that other slots pay nothing for it.
@@ -97,7 +106,8 @@ impl<H> Page<H> {
     pub(super) fn new(home: H) -> Self {
         let header = Header { flags: array::from_fn(|_| AtomicU8::new(OPEN)), home };
         let (occupants, describers) = (Vec::with_capacity(1), Vec::new());
-        Self { header: Arc::new(header), held: 0, open: 0, occupants, describers }
+        let header = Arc::new(header);
+        Self { header, held: 0, open: 0, ordinary: 0, settled: 0, occupants, describers }
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -110,6 +120,22 @@ impl<H> Page<H> {
 
     pub(super) fn is_open(&self, slot: u8) -> bool {
         self.open & (1 << slot) != 0
+    }
+
+    /// Returns what the slot was before.
+    pub(super) fn set_ordinary(&mut self, slot: u8, is_ordinary: bool) -> bool {
+        let was_ordinary = self.ordinary & (1 << slot) != 0;
+        self.ordinary = self.ordinary & !(1 << slot) | u64::from(is_ordinary) << slot;
+        was_ordinary
+    }
+
+    /// Fixes the outcome of every slot that has ended.
+    pub(super) fn settle(&mut self) {
+        self.settled = self.held & !self.open;
+    }
+
+    pub(super) fn is_settled(&self, slot: u8) -> bool {
+        self.settled & (1 << slot) != 0
     }
 
     pub(super) fn first_open(&self) -> Option<u8> {
@@ -148,12 +174,21 @@ impl<H> Page<H> {
     /// Frees a slot that has ended.
     pub(super) fn release(&mut self, slot: u8) {
         self.held &= !(1 << slot);
+        self.settled &= !(1 << slot);
         self.describers.get_mut(usize::from(slot)).map(Option::take);
     }
 
     pub(super) fn held(&self) -> impl Iterator<Item = Origin> {
         let occupants = self.occupants.iter().enumerate();
         occupants.filter(|(slot, _)| self.held & (1 << slot) != 0).map(|(_, it)| it.origin)
+    }
+
+    pub(super) fn ordinary(&self) -> impl Iterator<Item = Holder> {
+        let occupants = self.occupants.iter().enumerate();
+        occupants.filter(|(slot, _)| self.ordinary & (1 << slot) != 0).map(|(slot, it)| Holder {
+            origin: it.origin,
+            describer: self.describers.get(slot).cloned().flatten(),
+        })
     }
 
     pub(super) fn named(&self) -> impl Iterator<Item = Named> {

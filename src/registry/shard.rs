@@ -39,6 +39,9 @@ pub(super) struct Shard {
     pub(super) tally: Tally,
     /// Whether it had open slots, and held ones, at the last count. `None` if nobody wants to know.
     pub(super) counted_as: Option<(bool, bool)>,
+    /// The same for ordinary work. Only a shutdown wants to know, so that until then a request in a
+    /// scope that has streams open does not take the tree's lock.
+    pub(super) counted_as_working: Option<bool>,
 }
 
 impl Shard {
@@ -50,6 +53,7 @@ impl Shard {
     /// for that count, must not excuse another thread from asking too.
     pub(super) fn must_notify(&self) -> bool {
         self.counted_as.is_some_and(|counted_as| counted_as != self.occupancy())
+            || self.counted_as_working.is_some_and(|was| was != (self.tally.ordinary > 0))
     }
 
     /// `home` is called with the key of a new page, if one is needed.
@@ -57,6 +61,7 @@ impl Shard {
         &mut self,
         origin: Origin,
         is_open: bool,
+        is_ordinary: bool,
         home: impl FnOnce(usize) -> Home,
     ) -> (Arc<Header<Home>>, u8) {
         let key = self.with_room.first().copied().unwrap_or_else(|| {
@@ -68,11 +73,13 @@ impl Shard {
         });
         let page = &mut self.pages[key];
         let number = page.insert(origin, is_open);
+        page.set_ordinary(number, is_ordinary);
         if page.is_full() {
             self.with_room.remove(&key);
         }
         self.tally.held += 1;
         self.tally.open += u64::from(is_open);
+        self.tally.ordinary += u64::from(is_ordinary);
         (page.header.clone(), number)
     }
 
@@ -93,12 +100,35 @@ impl Shard {
         page.end(slot, outcome)
     }
 
+    pub(super) fn set_ordinary(&mut self, (key, slot): Place, is_ordinary: bool) {
+        self.tally.ordinary -= u64::from(self.pages[key].set_ordinary(slot, is_ordinary));
+        self.tally.ordinary += u64::from(is_ordinary);
+    }
+
+    /// Counts a closed slot as finished after all. If it `was_open` once, it has been counted as closed.
+    pub(super) fn recount_as_finished(&mut self, (key, slot): Place, was_open: bool) {
+        if !self.pages[key].is_settled(slot) {
+            self.tally.closed -= u64::from(was_open);
+            self.tally.finished += 1;
+        }
+    }
+
+    /// Fixes the outcomes that have been counted so far, so that no count ever falls below its present value.
+    pub(super) fn settle(&mut self) {
+        if self.tally.held > self.tally.open {
+            for (_, page) in &mut self.pages {
+                page.settle();
+            }
+        }
+    }
+
     /// Frees a slot that has ended.
     pub(super) fn release(&mut self, (key, slot): Place) {
         let page = &mut self.pages[key];
         if page.is_full() {
             self.with_room.insert(key);
         }
+        self.tally.ordinary -= u64::from(page.set_ordinary(slot, false));
         page.release(slot);
         self.tally.held -= 1;
         // The last page with room stays, so that tracking and dropping in turn allocates nothing.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::page::{Origin, Page};
+use super::page::{Holder, Origin, Page};
 use super::shard::{Home, Owner, Shard};
 use super::slot::{Kind, Slot};
 use super::tally::{Reason, Tally};
@@ -13,7 +13,7 @@ use super::wakers::Wakers;
 use crate::sync::{self, Mutex};
 
 /// A report reads only this many of a scope's slots, which bounds the time that it takes.
-const MOST_READ: usize = 65_536;
+pub(crate) const MOST_READ: usize = 65_536;
 
 /// A stream or a permit that asks for a slot.
 #[derive(Clone, Copy)]
@@ -23,6 +23,7 @@ pub(crate) struct Entry {
     pub(crate) expires_at: Option<Instant>,
     /// If not, the slot is closed from the start, with [`Reason::Refused`]. It is then only held.
     pub(crate) is_open: bool,
+    pub(crate) is_ordinary: bool,
 }
 
 pub(crate) struct Registry(Box<[Arc<Mutex<Shard>>]>);
@@ -47,8 +48,8 @@ impl Registry {
             return None;
         }
         let home = |page| Home { shard: shared.clone(), page, owner: owner() };
-        let (page, number) = shard.insert(entry.origin, entry.is_open, home);
-        let slot = Slot::new(page, number, entry.kind);
+        let (page, number) = shard.insert(entry.origin, entry.is_open, entry.is_ordinary, home);
+        let slot = Slot::new(page, number, entry.kind, entry.is_open);
         // The timer must hear of an expiry that is earlier than any that it knows.
         let expires_first =
             entry.expires_at.is_some_and(|at| shard.expiries.insert(slot.place(), at));
@@ -75,13 +76,24 @@ impl Registry {
         self.0.iter().fold(Tally::default(), |sum, shard| sum.plus(shard.lock().tally))
     }
 
+    /// Reads the counts, for later ones to be compared with. None of the events in them is taken back.
+    pub(crate) fn settle(&self) -> Tally {
+        self.0.iter().fold(Tally::default(), |sum, shard| {
+            let mut shard = shard.lock();
+            shard.settle();
+            sum.plus(shard.tally)
+        })
+    }
+
     /// Returns the counts and the next expiry. From now on, a shard that becomes empty or stops
-    /// being empty returns `must_notify`.
-    pub(crate) fn count(&self) -> (Tally, Option<Instant>) {
+    /// being empty returns `must_notify`. If the caller `watches_work`, so does one whose ordinary work
+    /// begins or ends.
+    pub(crate) fn count(&self, watches_work: bool) -> (Tally, Option<Instant>) {
         let (mut sum, mut next_expiry) = (Tally::default(), None);
         for shard in &self.0 {
             let mut shard = shard.lock();
             shard.counted_as = Some(shard.occupancy());
+            shard.counted_as_working = watches_work.then_some(shard.tally.ordinary > 0);
             sum = sum.plus(shard.tally);
             next_expiry =
                 shard.expiries.first().map(|(at, _)| at).into_iter().chain(next_expiry).min();
@@ -97,6 +109,11 @@ impl Registry {
     /// The origins of the held slots.
     pub(crate) fn held(&self) -> Vec<Origin> {
         self.read(|page, origins| origins.extend(page.held()))
+    }
+
+    /// The holders of the slots that stand for ordinary work.
+    pub(crate) fn ordinary(&self) -> Vec<Holder> {
+        self.read(|page, holders| holders.extend(page.ordinary()))
     }
 
     /// The oldest few of the held slots whose holders can be described.

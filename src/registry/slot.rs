@@ -28,6 +28,10 @@ pub(crate) struct Slot {
     pub(crate) kind: Kind,
     /// How it is counted if it is released while still open.
     pub(crate) if_released: Outcome,
+    /// Its work is done, so it is counted as finished when it is released, even if it has been closed.
+    pub(crate) has_finished: bool,
+    /// It is false for a slot that was closed from the start, and so was never counted as closed.
+    was_open: bool,
 }
 
 /// What came of ending a slot.
@@ -40,10 +44,11 @@ pub(crate) struct Ended {
 }
 
 impl Slot {
-    pub(super) fn new(page: Arc<Header<Home>>, number: u8, kind: Kind) -> Self {
+    pub(super) fn new(page: Arc<Header<Home>>, number: u8, kind: Kind, was_open: bool) -> Self {
         // Being dropped is how a permit finishes.
         let if_released = if kind == Kind::Stream { Outcome::Dropped } else { Outcome::Finished };
-        Self { page, parked: WakerId::default(), number, kind, if_released }
+        let parked = WakerId::default();
+        Self { page, parked, number, kind, if_released, has_finished: false, was_open }
     }
 
     pub(crate) fn owner(&self) -> &dyn Any {
@@ -94,6 +99,13 @@ impl Slot {
         self.outcome().is_none() && shard.expiries.insert(self.place(), at)
     }
 
+    /// Says whether the slot stands for ordinary work, and returns `must_notify`.
+    pub(crate) fn set_ordinary(&self, is_ordinary: bool) -> bool {
+        let mut shard = self.page.home.shard.lock();
+        shard.set_ordinary(self.place(), is_ordinary);
+        shard.must_notify()
+    }
+
     /// Ends the slot if it is still open. It stays held.
     pub(crate) fn end(&self, if_open: Outcome) -> Ended {
         let mut shard = self.page.home.shard.lock();
@@ -105,7 +117,15 @@ impl Slot {
     /// Ends the slot if it is still open, and frees it. It must not be used again.
     pub(crate) fn release(&self) -> Ended {
         let mut shard = self.page.home.shard.lock();
-        let outcome = self.outcome().unwrap_or(self.if_released);
+        let outcome = match self.outcome() {
+            None if self.has_finished => Outcome::Finished,
+            None => self.if_released,
+            Some(Outcome::Closed(_)) if self.has_finished => {
+                shard.recount_as_finished(self.place(), self.was_open);
+                Outcome::Finished
+            }
+            Some(outcome) => outcome,
+        };
         let waker = shard.end(self.place(), outcome);
         shard.release(self.place());
         Ended { outcome, waker, must_notify: shard.must_notify() }

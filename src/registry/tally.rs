@@ -47,11 +47,13 @@ pub(crate) enum Outcome {
     Uncounted,
 }
 
-/// `open`, `held` and `running_hooks` say how many there are now. The others count events.
+/// `open`, `held`, `ordinary` and `running_hooks` say how many there are now. The others count events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tally {
     pub(crate) open: u64,
     pub(crate) held: u64,
+    /// The held slots that stand for ordinary work, which a stop waits for until its deadline.
+    pub(crate) ordinary: u64,
     pub(crate) running_hooks: u64,
     pub(crate) finished: u64,
     pub(crate) dropped: u64,
@@ -75,6 +77,7 @@ impl Tally {
         Self {
             open: self.open + other.open,
             held: self.held + other.held,
+            ordinary: self.ordinary + other.ordinary,
             running_hooks: self.running_hooks + other.running_hooks,
             finished: self.finished + other.finished,
             dropped: self.dropped + other.dropped,

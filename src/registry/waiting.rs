@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{cmp, fmt};
 
 /// A log line and a report name only this many.
-pub(super) const MOST_NAMED: usize = 3;
+pub(crate) const MOST_NAMED: usize = 3;
 
 pub(crate) trait Describe: Send + Sync {
     /// It takes locks of its own, so it is never called under one of ours.
@@ -15,29 +15,68 @@ pub(crate) trait Describe: Send + Sync {
 /// When a slot was admitted, and who can describe its holder.
 pub(crate) type Named = (coarsetime::Instant, Weak<dyn Describe>);
 
+/// What keeps a request from being over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
+pub(crate) enum WaitsFor {
+    Handler,
+    Body,
+    /// A client that is not reading. That is its own affair, so the request is never abandoned.
+    Client,
+}
+
 /// A request that a stop was waiting for.
 ///
 /// Its `Display` is like `GET /export (7.9s old, waiting for the handler)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Waiting {
-    pub(crate) name: String,
-    pub(crate) age: Duration,
-    pub(crate) waits_for: &'static str,
+    id: u64,
+    name: String,
+    age: Duration,
+    waits_for: WaitsFor,
 }
 
 impl Waiting {
+    /// No other request has the same `id`.
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    pub(crate) fn new(id: u64, name: String, age: Duration, waits_for: WaitsFor) -> Self {
+        Self { id, name, age, waits_for }
+    }
+
+    pub(crate) fn is_same_request(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+
+    pub(crate) fn waits_for_its_client(&self) -> bool {
+        self.waits_for == WaitsFor::Client
+    }
+
     /// Describes the oldest few of these.
     pub(crate) fn oldest_of(mut named: Vec<Named>) -> Vec<Self> {
         named.sort_by_key(|(admitted, _)| *admitted);
-        let described = named.iter().filter_map(|(_, holder)| holder.upgrade()?.describe());
-        described.take(MOST_NAMED).collect()
+        let mut oldest = Vec::new();
+        let mut described = named.iter().filter_map(|(_, holder)| holder.upgrade()?.describe());
+        // A request that is moving to another scope has a slot in both.
+        while oldest.len() < MOST_NAMED
+            && let Some(waiting) = described.next()
+        {
+            Self::add_to(&mut oldest, &[waiting]);
+        }
+        oldest
     }
 
-    /// Adds these to a list that keeps only the oldest few.
-    pub(crate) fn add_to(list: &mut Vec<Self>, more: &[Self]) {
-        list.extend_from_slice(more);
+    /// Adds these to a list that keeps only the oldest few, and each request once. Returns whether there
+    /// was room for all.
+    pub(crate) fn add_to(list: &mut Vec<Self>, more: &[Self]) -> bool {
+        for waiting in more {
+            if !list.iter().any(|listed| listed.is_same_request(waiting)) {
+                list.push(waiting.clone());
+            }
+        }
         list.sort_by_key(|waiting| cmp::Reverse(waiting.age));
+        let had_room = list.len() <= MOST_NAMED;
         list.truncate(MOST_NAMED);
+        had_room
     }
 
     /// `None` if the list is empty.
@@ -58,7 +97,11 @@ impl Waiting {
 
     /// `the handler`, `the body` or `a client that is not reading`.
     pub fn waits_for(&self) -> &str {
-        self.waits_for
+        match self.waits_for {
+            WaitsFor::Handler => "the handler",
+            WaitsFor::Body => "the body",
+            WaitsFor::Client => "a client that is not reading",
+        }
     }
 }
 
@@ -69,7 +112,7 @@ impl fmt::Display for Waiting {
             "{} ({:.1}s old, waiting for {})",
             self.name,
             self.age.as_secs_f64(),
-            self.waits_for
+            self.waits_for()
         )
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use std::{future, io, thread};
 
 use tokio::runtime::{self, Handle};
+use tokio::task::JoinHandle;
 use tokio::time::{self, Instant};
 
 use crate::registry::{Listener, catch_panic};
@@ -19,6 +20,15 @@ pub(crate) fn drive(changed: Listener, step: impl FnMut() -> Option<Instant> + S
     if let Ok(runtime) = Handle::try_current() {
         runtime.spawn(rescue.run());
     }
+}
+
+/// Spawns a task on the caller's runtime, or on our thread if there is none.
+pub(crate) fn spawn<F>(task: F) -> JoinHandle<F::Output>
+where
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
+    // If no thread can be started either, there is no handle to return, and this panics as tokio's does.
+    Handle::try_current().or_else(|_| fallback()).unwrap_or_else(|_| Handle::current()).spawn(task)
 }
 
 struct Job {

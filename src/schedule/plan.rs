@@ -1,15 +1,21 @@
 //! The timeline of one scope's shutdown or drain.
 
-use std::fmt;
 use std::time::Duration;
+use std::{cmp, fmt};
 
 use tokio::time::Instant;
 
 /// Stands in for any longer duration, since adding those to an instant may overflow.
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
 
+/// The deadline if the user has set neither one nor a flush timeout. Kubernetes kills after 30 seconds.
+pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(25);
+
+/// A deadline that cuts the other times short leaves this long to flush, so that streams get their ending.
+const SHORTEST_FLUSH: Duration = Duration::from_secs(1);
+
 /// How long last bytes have to leave. A force cuts that short.
-pub(crate) fn flush_time(flush_timeout: Duration, is_forced: bool) -> Duration {
+fn flush_time(flush_timeout: Duration, is_forced: bool) -> Duration {
     if is_forced { flush_timeout.min(Duration::from_millis(100)) } else { flush_timeout }
 }
 
@@ -40,8 +46,9 @@ pub enum Stage {
     Drained,
     /// A shutdown is complete: no stream is open, though some may still be held.
     ///
-    /// A scope that follows its parent's stop is here as soon as it is empty. It returns to draining
-    /// if admitted work starts a stream in it before its deadline. The same goes for `Drained`.
+    /// This is final. A scope that follows its parent's stop is not here merely because it is empty, since
+    /// admitted work may still use it, but once its own grace period is over or its parent has stopped.
+    /// The same goes for `Drained`.
     Stopped,
 }
 
@@ -88,12 +95,22 @@ pub(crate) enum Strength {
     Force,
 }
 
-/// The lengths of the stages. `None` is inherited, or zero at the root.
+/// How the user has limited the time of a shutdown.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Limit {
+    /// With a deadline, which cuts the other times short.
+    Deadline(Duration),
+    /// With a flush timeout and no deadline, so the limit is the sum of the times.
+    FlushTimeout,
+}
+
+/// The lengths of the stages. `None` is inherited, or the default at the root.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Timing {
     pub(crate) delay: Option<Duration>,
     pub(crate) grace: Option<Duration>,
     pub(crate) spread: Option<Duration>,
+    pub(crate) limit: Option<Limit>,
 }
 
 impl Timing {
@@ -102,6 +119,21 @@ impl Timing {
             delay: self.delay.or(parent.delay),
             grace: self.grace.or(parent.grace),
             spread: self.spread.or(parent.spread),
+            limit: self.limit.or(parent.limit),
+        }
+    }
+
+    /// How long the stages and then the flush may take, if no deadline cuts them short.
+    pub(crate) fn sum(self, flush_timeout: Duration) -> Duration {
+        let stages = [self.delay, self.grace, self.spread].into_iter().flatten();
+        stages.fold(flush_timeout, Duration::saturating_add)
+    }
+
+    /// The deadline, if the user has set one.
+    pub(crate) fn deadline(self) -> Option<Duration> {
+        match self.limit? {
+            Limit::Deadline(deadline) => Some(deadline),
+            Limit::FlushTimeout => None,
         }
     }
 }
@@ -114,6 +146,13 @@ pub(crate) struct Plan {
     pub(crate) drain_at: Instant,
     pub(crate) close_at: Instant,
     pub(crate) end_at: Instant,
+    /// When the shutdown was ordered, which is after `began` if it follows a drain. A drain has no
+    /// deadline, so for one this and `deadline` are never.
+    final_since: Instant,
+    /// When ordinary work is given up.
+    pub(crate) deadline: Instant,
+    /// The user has set the deadline, so it holds even if closing is late and leaves less time to flush.
+    is_firm: bool,
 }
 
 impl Plan {
@@ -122,6 +161,7 @@ impl Plan {
     pub(crate) fn new(
         strength: Strength,
         timing: Timing,
+        flush_timeout: Duration,
         under_way: Option<Self>,
         now: Instant,
     ) -> Self {
@@ -131,29 +171,68 @@ impl Plan {
         let drain_at = after(now, timing.delay.into_iter().chain(left).min().unwrap_or_default());
         let close_at = after(drain_at, timing.grace.unwrap_or_default());
         let end_at = after(close_at, timing.spread.unwrap_or_default());
-        Self { strength, began: now, drain_at, close_at, end_at }
+        let never = after(now, FOREVER);
+        let (final_since, deadline) = match (strength, timing.limit) {
+            (Strength::Drain, _) => (never, never),
+            (Strength::Shutdown, Some(_)) => (now, never),
+            (Strength::Shutdown, None) => {
+                (now, after(end_at, flush_timeout).max(now + DEFAULT_DEADLINE))
+            }
+            (Strength::Force, _) => (now, after(now, flush_time(flush_timeout, true))),
+        };
+        let (began, is_firm) = (now, false);
+        Self { strength, began, drain_at, close_at, end_at, final_since, deadline, is_firm }
+            .within(timing.limit, flush_timeout)
+    }
+
+    /// Brings a shutdown's deadline forward to the user's limit.
+    fn within(self, limit: Option<Limit>, flush_timeout: Duration) -> Self {
+        match limit.filter(|_| self.strength > Strength::Drain) {
+            None => self,
+            Some(Limit::FlushTimeout) => {
+                let deadline = after(self.end_at.max(self.final_since), flush_timeout);
+                self.merge(Self { deadline, is_firm: false, ..self })
+            }
+            Some(Limit::Deadline(time)) => {
+                let deadline = after(self.final_since, time);
+                let end_at = deadline - flush_timeout.min(SHORTEST_FLUSH).min(time / 2);
+                let (drain_at, close_at) = (end_at, end_at);
+                self.merge(Self { drain_at, close_at, end_at, deadline, is_firm: true, ..self })
+            }
+        }
     }
 
     /// What this plan means for a scope with its `own` timing and a `spread`, own or inherited.
-    /// The flag says that the scope's own grace period was clipped.
-    pub(crate) fn for_scope(self, own: Timing, spread: Duration) -> (Self, bool) {
+    /// The flag says that the scope's own grace period or deadline was clipped.
+    pub(crate) fn for_scope(
+        self,
+        own: Timing,
+        spread: Duration,
+        flush_timeout: Duration,
+    ) -> (Self, bool) {
         let drain_at =
             after(self.began, own.delay.unwrap_or_default()).clamp(self.drain_at, self.close_at);
         let wanted = own.grace.map_or(self.close_at, |grace| after(drain_at, grace));
         let close_at = wanted.min(self.close_at);
         let end_at = after(close_at, spread).min(self.end_at);
-        let clipped = wanted > close_at && self.strength != Strength::Force;
-        (Self { drain_at, close_at, end_at, ..self }, clipped)
+        let wants_longer = self.strength == Strength::Shutdown
+            && own.deadline().is_some_and(|own| after(self.final_since, own) > self.deadline);
+        let clipped = (wanted > close_at || wants_longer) && self.strength != Strength::Force;
+        (Self { drain_at, close_at, end_at, ..self }.within(own.limit, flush_timeout), clipped)
     }
 
     /// Two stops at once: the stronger, and the earlier of each instant.
     pub(crate) fn merge(self, other: Self) -> Self {
+        let first = cmp::min_by_key(self, other, |plan| (plan.deadline, !plan.is_firm));
         Self {
             strength: self.strength.max(other.strength),
             began: self.began.min(other.began),
             drain_at: self.drain_at.min(other.drain_at),
             close_at: self.close_at.min(other.close_at),
             end_at: self.end_at.min(other.end_at),
+            final_since: self.final_since.min(other.final_since),
+            deadline: first.deadline,
+            is_firm: first.is_firm,
         }
     }
 
@@ -177,7 +256,14 @@ impl Plan {
 
     /// Until when last bytes may leave, if the shutdown is complete `now`.
     pub(crate) fn flush_until(self, flush_timeout: Duration, now: Instant) -> Instant {
-        after(now, flush_time(flush_timeout, self.strength == Strength::Force))
+        let until = after(now, flush_time(flush_timeout, self.strength == Strength::Force));
+        if self.is_firm { until.min(self.deadline) } else { until }
+    }
+
+    /// How long last bytes have to leave, if the last stream is closed on time.
+    #[cfg(feature = "http")]
+    pub(crate) fn flush_time(self, flush_timeout: Duration) -> Duration {
+        self.flush_until(flush_timeout, self.end_at) - self.end_at
     }
 
     pub(crate) fn last_stage(self) -> Stage {

@@ -16,7 +16,7 @@ use super::snapshot::ReportCell;
 use super::status::{Notice, Status};
 use super::tree::Tree;
 use super::turn::Turn;
-use crate::registry::{Event, Listener, Outcome, Reason, Tally, Waiting};
+use crate::registry::{Event, Listener, Outcome, Reason, Tally};
 use crate::schedule::driver;
 use crate::schedule::plan::{Stage, Strength, Timing};
 use crate::schedule::policy::Policy;
@@ -248,6 +248,17 @@ impl Scope {
         self.update(|tree, id, turn| tree.change(id, |orders| orders.base_stage = stage, turn));
     }
 
+    /// Sets the deadline of a shutdown, under way or still to come, unless the policy has one.
+    #[cfg(feature = "lifecycle")]
+    #[allow(dead_code)]
+    pub(crate) fn set_default_deadline(&self, at: Instant) {
+        if self.policy().timing().limit.is_none() {
+            self.update(|tree, id, turn| {
+                tree.change(id, |orders| orders.set_default_deadline(at), turn);
+            });
+        }
+    }
+
     #[cfg(any(feature = "hyper", feature = "tonic"))]
     pub(crate) fn hold(&self) -> Hold {
         self.update(|tree, id, turn| tree.change(id, |orders| orders.holds += 1, turn));
@@ -287,8 +298,8 @@ impl Scope {
     /// other half.
     #[cfg(feature = "http")]
     pub(crate) fn within_flush(&self, wait: std::time::Duration) -> std::time::Duration {
-        let is_forced = self.shared().status().is_forced();
-        wait.min(crate::schedule::plan::flush_time(self.policy().flush_timeout, is_forced) / 2)
+        let (timeout, plan) = (self.policy().flush_timeout, self.shared().status().plan);
+        wait.min(plan.map_or(timeout, |plan| plan.flush_time(timeout)) / 2)
     }
 
     /// Fires at the next change of the status. Call it before reading the status.
@@ -326,28 +337,9 @@ impl Scope {
         self.update(Tree::held_below)
     }
 
-    /// `None` if nothing is held in or below the scope. Otherwise it fires when that is so.
+    /// See [`Tree::listen_for_release`].
     pub(crate) fn listen_for_release(&self) -> Option<Listener> {
         self.update(Tree::listen_for_release)
-    }
-}
-
-/// What a stop is waiting for, once its streams are closed.
-#[cfg_attr(not(all(feature = "http", feature = "lifecycle")), allow(dead_code))]
-impl Scope {
-    pub(crate) fn log_progress(&self) {
-        self.update(Tree::log_progress);
-    }
-
-    /// Keeps these for the last report of each scope, from this one up, that is shutting down.
-    pub(crate) fn note_out_of_time(&self, waiting: &[Waiting]) {
-        for scope in self.shared().lineage().filter(|scope| scope.status().is_shutting_down()) {
-            Waiting::add_to(&mut scope.out_of_time.lock(), waiting);
-        }
-    }
-
-    pub(crate) fn out_of_time(&self) -> Vec<Waiting> {
-        self.shared().out_of_time.lock().clone()
     }
 }
 

@@ -4,6 +4,8 @@
 //! stage, polling, and admitting while it runs touch only its `shared` part. Whatever involves
 //! several scopes is in `tree`, which is the place to start reading.
 
+mod abandoned;
+mod ending;
 mod error;
 mod handle;
 mod meters;
@@ -24,6 +26,8 @@ pub(crate) use self::handle::Scope;
 pub(crate) use self::handle::Trigger;
 pub use self::report::{Counts, Held, ShutdownReport};
 pub(crate) use self::snapshot::ReportCell;
+#[cfg(any(feature = "lifecycle", feature = "http"))]
+pub(crate) use self::status::LateWork;
 pub use self::status::Notice;
 pub(crate) use self::status::Status;
 pub(crate) use self::ticket::{Admission, Ticket};

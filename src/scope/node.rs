@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::periods::Periods;
 use super::shared::Shared;
 use super::snapshot::{Line, ReportCell, Snapshot};
-use super::status::Status;
+use super::status::{LateWork, Status};
 use super::turn::Turn;
 use crate::registry::{Event, Tally};
 use crate::schedule::pace::Pace;
@@ -28,6 +28,26 @@ pub(super) struct Orders {
     pub(super) hand_over: Option<Arc<str>>,
     /// How many [holds](super::handle::Hold) there are on this scope.
     pub(super) holds: usize,
+    /// A lifecycle's replacement for the default deadline.
+    default_deadline: Option<Instant>,
+}
+
+impl Orders {
+    /// Begins a stop, or tightens the one under way.
+    pub(super) fn add_stop(&mut self, mut new: Plan) {
+        if let (Strength::Shutdown, Some(deadline)) = (new.strength, self.default_deadline) {
+            new.deadline = deadline;
+        }
+        self.stop = Some(self.stop.map_or(new, |old| old.merge(new)));
+    }
+
+    #[cfg(feature = "lifecycle")]
+    pub(super) fn set_default_deadline(&mut self, deadline: Instant) {
+        self.default_deadline = Some(deadline);
+        if let Some(stop) = self.stop.as_mut().filter(|stop| stop.strength == Strength::Shutdown) {
+            stop.deadline = deadline;
+        }
+    }
 }
 
 /// A scope's own orders merged with its parent's. This is all that its children depend on.
@@ -40,6 +60,9 @@ pub(super) struct InForce {
     pub(super) leader: Id,
     /// The scope whose pace it shares: the nearest that has a stop or a spread of its own.
     pub(super) pacer: Id,
+    /// This scope, or one between it and the root, has a limit of its own. Those above it then wait for
+    /// its ordinary work only until its deadline.
+    has_own_limit: bool,
 }
 
 pub(super) struct Node {
@@ -61,8 +84,12 @@ pub(super) struct Node {
     pub(super) is_finished: bool,
     /// What its parent has been told: something is held in or below it.
     pub(super) is_holding: bool,
+    /// What its parent has been told: it is shutting down, and there is ordinary work in or below it that
+    /// has time left.
+    pub(super) is_working: bool,
     pub(super) unfinished_children: usize,
     pub(super) holding_children: usize,
+    pub(super) working_children: usize,
     /// It fires when `is_holding` becomes false.
     pub(super) released: Option<Arc<Event>>,
 
@@ -99,8 +126,10 @@ impl Node {
             next_expiry: None,
             is_finished: stage >= Stage::Draining,
             is_holding: false,
+            is_working: false,
             unfinished_children: 0,
             holding_children: 0,
+            working_children: 0,
             released: None,
             due: None,
             next_progress_log: None,
@@ -119,12 +148,12 @@ impl Node {
     }
 
     /// Merges the scope's own orders with what is in force for its parent. Also returns whether the
-    /// parent's deadline clips the scope's own grace period.
+    /// parent's deadline clips the scope's own times.
     pub(super) fn merge(&self, id: Id, parent: &InForce) -> (InForce, bool) {
         let (own, policy) = (&self.orders, &self.shared.policy);
         let spread = policy.timing().spread.unwrap_or_default();
         let (inherited, is_clipped) =
-            parent.plan.map(|it| it.for_scope(policy.own, spread)).unzip();
+            parent.plan.map(|it| it.for_scope(policy.own, spread, policy.flush_timeout)).unzip();
         let follows = inherited.is_some() && own.stop.is_none();
         let in_force = InForce {
             plan: own.stop.into_iter().chain(inherited).reduce(Plan::merge),
@@ -132,6 +161,8 @@ impl Node {
             hand_over: own.hand_over.clone().or_else(|| parent.hand_over.clone()),
             leader: if follows { parent.leader } else { id },
             pacer: if follows && policy.own.spread.is_none() { parent.pacer } else { id },
+            has_own_limit: parent.has_own_limit
+                || (self.parent.is_some() && policy.own.limit.is_some()),
         };
         (in_force, is_clipped == Some(true))
     }
@@ -159,7 +190,7 @@ impl Node {
         self.own_period =
             (self.stage >= Stage::Draining).then(|| self.own_period.unwrap_or(turn.id));
         periods.extend(self.own_period);
-        let has_new_periods = self.periods.set(&periods, || self.shared.registry.peek());
+        let has_new_periods = self.periods.set(&periods, || self.shared.registry.settle());
         mem::replace(&mut self.in_force, in_force) != self.in_force || has_new_periods
     }
 
@@ -175,32 +206,65 @@ impl Node {
         self.orders.holds > 0 && is_final && self.stage == Stage::Draining && !self.is_finished
     }
 
+    /// Whether it is drained or stopped, and so admits nothing.
+    pub(super) fn is_complete(&self) -> bool {
+        self.status.stage >= Stage::Drained
+    }
+
+    /// Whether ordinary work in the scope itself keeps a flush waiting.
+    pub(super) fn has_work(&self, turn: &mut Turn) -> bool {
+        self.tally.ordinary > 0
+            && self.status.is_shutting_down()
+            && self.own_deadline().is_none_or(|deadline| turn.now() < deadline)
+    }
+
+    fn own_deadline(&self) -> Option<Instant> {
+        self.status.deadline().filter(|_| self.in_force.has_own_limit)
+    }
+
     /// What the rest of the crate should see now.
-    pub(super) fn status_now(&self, turn: &mut Turn) -> Status {
-        let plan = self.in_force.plan;
-        let complete = plan.filter(|_| self.is_finished && self.stage >= Stage::Draining);
+    pub(super) fn status_now(&self, parent_is_complete: bool, turn: &mut Turn) -> Status {
+        let (plan, flush_timeout) = (self.in_force.plan, self.shared.policy.flush_timeout);
+        // Admitted work may yet use an empty scope that only follows its parent.
+        let is_out_of_use =
+            self.orders.stop.is_some() || self.stage == Stage::Closing || parent_is_complete;
+        let complete =
+            plan.filter(|_| self.is_finished && self.stage >= Stage::Draining && is_out_of_use);
         let stage = complete.map_or(self.stage, Plan::last_stage);
-        // The flush timeout runs from the end of the shutdown. Only a force brings it forward.
-        let flush_until = complete
-            .filter(|_| stage == Stage::Stopped)
-            .map(|plan| plan.flush_until(self.shared.policy.flush_timeout, turn.now()))
-            .map(|until| self.status.flush_until.map_or(until, |earlier| earlier.min(until)));
         let has_started = self.in_force.base_stage != Some(Stage::Starting);
         let is_idle = self.is_on_hold() && self.is_empty();
-        Status { stage, plan, flush_until, has_started, is_idle }
+        let mut status = Status { stage, plan, has_started, is_idle, ..Status::RUNNING };
+
+        if let (Stage::Stopped, Some(plan)) = (stage, plan) {
+            // The flush timeout runs from the end of the shutdown. Only a force brings it forward.
+            let until = plan.flush_until(flush_timeout, turn.now());
+            status.flush_until = Some(self.status.flush_until.map_or(until, |it| it.min(until)));
+            status.late_work = match self.status.late_work {
+                _ if self.is_working => LateWork::UnderWay,
+                LateWork::UnderWay => LateWork::FlushingUntil(until),
+                unchanged => unchanged,
+            };
+        }
+        status
     }
 
     /// When the timer next has something to do for this scope.
     pub(super) fn next_due(&self, turn: &mut Turn) -> Option<Instant> {
-        let plan = self.in_force.plan.filter(|_| !self.is_finished);
+        let plan = self.in_force.plan.filter(|_| !self.is_complete());
         let by_plan = plan.and_then(|plan| match self.stage {
             Stage::Unready => Some(plan.drain_at),
             Stage::Draining => Some(plan.close_at),
             _ => (self.tally.open > 0).then_some(plan.end_at),
         });
         let by_pace = self.pace.as_ref().map(|pace| pace.next_step().unwrap_or_else(|| turn.now()));
-        let progress = plan.and(self.next_progress_log);
-        [by_plan, by_pace, progress, self.next_expiry].into_iter().flatten().min()
+        let by_work = self.own_deadline().filter(|_| self.has_work(turn));
+        let progress = self.next_progress_log.filter(|_| self.logs_progress());
+        [by_plan, by_pace, by_work, progress, self.next_expiry].into_iter().flatten().min()
+    }
+
+    /// Whether the timer says what its stop is waiting for. Once it is complete, a flush does.
+    pub(super) fn logs_progress(&self) -> bool {
+        self.orders.stop.is_some() && !self.is_finished
     }
 
     /// Where the report of a stop of this strength is, or will be.
@@ -234,6 +298,10 @@ impl Node {
             periods: self.periods.clone(),
             held: Line::held_in(&self.shared.registry),
             named: self.shared.registry.named(),
+            unfinished: match self.status.stage {
+                Stage::Stopped if self.tally.ordinary > 0 => self.shared.registry.ordinary(),
+                _ => Vec::new(),
+            },
         }
     }
 

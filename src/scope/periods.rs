@@ -1,7 +1,7 @@
 //! Counting from the moment at which a scope begins to drain.
 //!
-//! A registry's counts only grow, so a report subtracts what they were at that moment. A report also
-//! covers the scopes below, which may have begun to drain earlier or later. So each scope remembers
+//! A report subtracts what a registry's counts were at that moment, and they never fall below that.
+//! A report also covers the scopes below, which may have begun earlier or later. So each scope remembers
 //! its counts as of each moment at which it, or a scope above it, began. Scopes that begin together
 //! share that moment, so there is usually just one.
 

@@ -5,6 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::abandoned::Abandoned;
 use crate::registry::{Tally, Waiting};
 use crate::schedule::plan::Stage;
 
@@ -32,10 +33,42 @@ pub struct ShutdownReport {
     pub(crate) scopes: Arc<Vec<(Arc<str>, Tally)>>,
     pub(crate) held: Arc<[Held]>,
     pub(crate) waiting: Vec<Waiting>,
+    pub(crate) abandoned: Abandoned,
+    /// It is a server's or a lifecycle's, so nobody waits any longer for what is unfinished.
+    pub(crate) is_last: bool,
     pub(crate) connections_cut: usize,
 }
 
 impl ShutdownReport {
+    /// Whether the stop has lost no work.
+    ///
+    /// It is false if a handler, a response that is not a stream, a permit or a
+    /// [task](crate::ShutdownManager::spawn) was unfinished when the wait for it ended, and `Display`
+    /// then names it. It is also false if a [passivation hook](crate::Activation::passivate) failed or
+    /// did not get to its end. Closing a stream, or cutting off a client that has stopped reading, loses
+    /// no work.
+    ///
+    /// Servers and lifecycles wait until the [deadline](crate::Builder::deadline). The wait of
+    /// [`shutdown`](crate::ShutdownManager::shutdown) ends sooner, at the close. To give the work longer,
+    /// await [`released`](crate::ShutdownManager::released) and take a new report.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// let streams = stream_shutdown::ShutdownManager::close_immediately();
+    /// let job = streams.admit();
+    /// assert!(!streams.shutdown().await.is_clean());
+    /// drop(job);
+    /// assert!(streams.report().is_clean());
+    /// # }
+    /// ```
+    pub fn is_clean(&self) -> bool {
+        self.abandoned.is_empty() && self.total.failed_hooks + self.unfinished_hooks() == 0
+    }
+
+    fn unfinished_hooks(&self) -> u64 {
+        if self.stage == Stage::Stopped { self.total.running_hooks } else { 0 }
+    }
+
     /// The stage that the manager was in.
     pub fn stage(&self) -> Stage {
         self.stage
@@ -74,7 +107,7 @@ impl ShutdownReport {
         &self.waiting
     }
 
-    /// How many connections a server cut at its flush timeout. Zero in a manager's own report.
+    /// How many connections a server cut because they did not close in time. Zero in a manager's own report.
     pub fn connections_cut(&self) -> usize {
         self.connections_cut
     }
@@ -97,10 +130,19 @@ impl fmt::Display for ShutdownReport {
         if failed_hooks > 0 {
             write!(f, ", failed hooks: {failed_hooks}")?;
         }
+        if let count @ 1.. = self.unfinished_hooks() {
+            write!(f, ", unfinished hooks: {count}")?;
+        }
         if self.connections_cut > 0 {
             write!(f, ", connections cut: {}", self.connections_cut)?;
         }
-        Waiting::in_one_line(&self.waiting).map_or(Ok(()), |line| write!(f, "; not over: {line}"))
+        if !self.abandoned.is_empty() {
+            let word = if self.is_last { "abandoned" } else { "unfinished" };
+            write!(f, "; {word}: {}", self.abandoned)?;
+        }
+        let mut others = self.waiting.clone();
+        others.retain(|request| !self.abandoned.names(request));
+        Waiting::in_one_line(&others).map_or(Ok(()), |line| write!(f, "; not over: {line}"))
     }
 }
 

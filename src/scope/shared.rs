@@ -4,10 +4,11 @@ use std::iter;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
+use super::ending::{Flush, Notes};
 use super::error::ShutdownInProgress;
 use super::meters::Meters;
 use super::status::Status;
-use crate::registry::{Event, Listener, Reason, Registry, Waiting, Wakers};
+use crate::registry::{Event, Listener, Reason, Registry, Wakers};
 use crate::schedule::plan::Stage;
 use crate::schedule::policy::{self, Policy};
 use crate::sync::{self, AtomicU8, Mutex, Ordering};
@@ -26,8 +27,9 @@ pub(super) struct Shared {
     stage: AtomicU8,
     status: Mutex<Status>,
     hand_over: Mutex<Option<Arc<str>>>,
-    /// The oldest few holders, in or below the scope, that ran out of time in its shutdown.
-    pub(super) out_of_time: Mutex<Vec<Waiting>>,
+    pub(super) flush: Mutex<Flush>,
+    /// They are boxed because few scopes ever have any.
+    pub(super) notes: Mutex<Option<Box<Notes>>>,
     /// It is made for its first listener. It is made and fired under the lock of `status`, so a
     /// listener either hears of a change or sees its result.
     changed: OnceLock<Arc<Event>>,
@@ -47,7 +49,8 @@ impl Shared {
             stage: AtomicU8::new(Stage::Running as u8),
             status: Mutex::new(Status::RUNNING),
             hand_over: Mutex::new(None),
-            out_of_time: Mutex::default(),
+            flush: Mutex::default(),
+            notes: Mutex::default(),
             changed: OnceLock::new(),
         }
     }

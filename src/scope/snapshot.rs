@@ -10,9 +10,12 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use std::{cmp, ptr};
 
+use super::abandoned::Abandoned;
 use super::periods::{Periods, Removed};
 use super::report::{Held, ShutdownReport};
-use crate::registry::{Event, Listener, Named, Origin, Registry, Site, Tally, Waiting, Wakers};
+use crate::registry::{
+    Event, Holder, Listener, MOST_READ, Named, Origin, Registry, Site, Tally, Waiting, Wakers,
+};
 use crate::schedule::plan::Stage;
 
 const MOST_HELD_LISTED: usize = 16;
@@ -26,6 +29,8 @@ pub(super) struct Line {
     /// For each site that held slots came from: the oldest of them, and how many there are.
     pub(super) held: Vec<(Origin, u64)>,
     pub(super) named: Vec<Named>,
+    /// The ordinary work that is unfinished although the scope has stopped.
+    pub(super) unfinished: Vec<Holder>,
 }
 
 impl Line {
@@ -73,8 +78,19 @@ impl Snapshot {
             scopes: Arc::new(scopes),
             held: self.oldest_held().into(),
             waiting: Waiting::oldest_of(self.lines().flat_map(|it| it.named.clone()).collect()),
+            abandoned: self.abandoned(),
+            is_last: false,
             connections_cut: 0,
         }
+    }
+
+    fn abandoned(&self) -> Abandoned {
+        if self.stage != Stage::Stopped {
+            return Abandoned::default();
+        }
+        let mut abandoned = Abandoned::among(self.lines().flat_map(|it| &it.unfinished).collect());
+        abandoned.has_unnamed |= self.lines().any(|it| it.tally.ordinary > MOST_READ as u64);
+        abandoned
     }
 
     fn counts_by_name(&self) -> Vec<(Arc<str>, Tally)> {

@@ -18,6 +18,16 @@ pub(crate) struct Status {
     pub(crate) has_started: bool,
     /// Nothing is open, and the shutdown is waiting only for [holds](super::handle::Hold).
     pub(crate) is_idle: bool,
+    pub(crate) late_work: LateWork,
+}
+
+/// The ordinary work in and below a scope, since its shutdown has been complete.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum LateWork {
+    None,
+    UnderWay,
+    /// The last of it has ended, and its last bytes may leave until this instant.
+    FlushingUntil(Instant),
 }
 
 #[cfg_attr(not(all(feature = "http", feature = "lifecycle")), allow(dead_code))]
@@ -28,6 +38,7 @@ impl Status {
         flush_until: None,
         has_started: true,
         is_idle: false,
+        late_work: LateWork::None,
     };
 
     /// Whether the stop is final, as a drain is not.
@@ -43,6 +54,21 @@ impl Status {
     /// the whole grace period, even if the counted work ended sooner.
     pub(crate) fn cut_at(self) -> Option<Instant> {
         Some(self.flush_until?.max(self.plan?.close_at))
+    }
+
+    /// Once a shutdown is complete, when ordinary work is given up. It is never before [`Self::cut_at`].
+    pub(crate) fn deadline(self) -> Option<Instant> {
+        Some(self.cut_at()?.max(self.plan?.deadline))
+    }
+
+    /// Once a shutdown is complete, when connections are cut as things stand. Ordinary work puts that
+    /// off, since its last bytes need the flush timeout as those of a stream do.
+    pub(crate) fn connections_end_at(self) -> Option<Instant> {
+        match self.late_work {
+            LateWork::None => self.cut_at(),
+            LateWork::UnderWay => self.deadline(),
+            LateWork::FlushingUntil(until) => Some(until.clamp(self.cut_at()?, self.deadline()?)),
+        }
     }
 }
 

@@ -38,7 +38,9 @@ impl Ticket {
         site: Site,
     ) -> Option<Self> {
         let expires_at = (kind == Kind::Stream).then(|| expiry(scope, true)).flatten();
-        let entry = Entry { kind, origin: Origin::now(site), expires_at, is_open: true };
+        let is_ordinary = kind == Kind::Permit && !scope.policy().is_endless;
+        let origin = Origin::now(site);
+        let entry = Entry { kind, origin, expires_at, is_open: true, is_ordinary };
         let ticket = Self::insert(scope, entry, || scope.shared().stage().is_open())
             .or_else(|| Self::admit_late(scope, admission, entry))?;
         if kind == Kind::Stream {
@@ -68,9 +70,25 @@ impl Ticket {
     /// A ticket that is closed from the start, for work that came too late but runs all the same. It
     /// is held like any other, and adds nothing to the other counts.
     pub(crate) fn refused(scope: &Scope, site: Site) -> Self {
-        let origin = Origin::now(site);
-        let entry = Entry { kind: Kind::Permit, origin, expires_at: None, is_open: false };
+        Self::closed(scope, site, !scope.policy().is_endless)
+    }
+
+    fn closed(scope: &Scope, site: Site, is_ordinary: bool) -> Self {
+        let (kind, origin) = (Kind::Permit, Origin::now(site));
+        let entry = Entry { kind, origin, expires_at: None, is_open: false, is_ordinary };
         Self::insert(scope, entry, || true).expect("it is admitted whatever the stage")
+    }
+
+    /// A ticket for a task, which is never refused: once the stop is complete, it is closed from the
+    /// start. A task ends by itself, so it is ordinary work even in an endless scope.
+    pub(crate) fn for_task(scope: &Scope, site: Site) -> Self {
+        let (kind, origin) = (Kind::Permit, Origin::now(site));
+        let entry = Entry { kind, origin, expires_at: None, is_open: true, is_ordinary: true };
+        let mut ticket = Self::insert(scope, entry, || scope.shared().stage().is_open())
+            .or_else(|| Self::admit_late(scope, Admission::Continuing, entry))
+            .unwrap_or_else(|| Self::closed(scope, site, true));
+        ticket.count_as(Outcome::Dropped);
+        ticket
     }
 
     fn insert(scope: &Scope, entry: Entry, is_admitted: impl FnOnce() -> bool) -> Option<Self> {
@@ -96,6 +114,18 @@ impl Ticket {
             scope.shared().meters.record(1, None);
             must_notify.then(|| scope.notify());
         })
+    }
+
+    /// Says whether the holder is ordinary work, which a stop waits for until its deadline. A permit's
+    /// ticket starts out so, and nothing in an endless scope becomes so. What this returns runs foreign
+    /// code, so the caller calls that once it has released its locks. It is `None` until a stop begins,
+    /// except in a race.
+    #[must_use]
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    pub(crate) fn set_ordinary(&self, is_ordinary: bool) -> Option<impl FnOnce() + use<>> {
+        let must_notify = self.0.set_ordinary(is_ordinary && !self.scope().policy().is_endless);
+        let scope = must_notify.then(|| self.scope().clone())?;
+        Some(move || scope.notify())
     }
 
     #[inline]
@@ -124,6 +154,12 @@ impl Ticket {
     /// Sets how the ticket is counted if it is dropped while still open.
     pub(crate) fn count_as(&mut self, outcome: Outcome) {
         self.0.if_released = outcome;
+    }
+
+    /// The work is done. When the ticket is dropped it is counted as finished, even if it has been closed
+    /// or refused, and whatever [`Self::count_as`] is told.
+    pub(crate) fn count_as_finished(&mut self) {
+        self.0.has_finished = true;
     }
 
     /// Call it just before ending the ticket of a request, or of a stream that its handler tracks. A close

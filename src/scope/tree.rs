@@ -14,15 +14,15 @@
 //!    is known as not empty may in fact be empty, but then the thread that emptied it is on its way.
 //!    An idle root is exempt: it has no parent to tell, and it is counted before anyone relies on it.
 //!
-//! 3. **A parent knows how many of its children are unfinished, and how many hold anything.**
-//!    [`Tree::pass_up`] tells it of each change. So neither question needs a walk, and a scope
+//! 3. **A parent knows how many of its children are unfinished, hold anything, or have work.**
+//!    [`Tree::pass_up`] tells it of each change. So none of those needs a walk, and a scope
 //!    finishes only after all of its children.
 //!
-//! 4. **Nothing is admitted below a finished leader**, which is a scope that was stopped on its own.
+//! 4. **A scope that is drained or stopped admits nothing, and nor does any below it.**
 //!    An ordinary admission reads the stage under its shard's lock, and the stage is published before
 //!    the count that finishes the scope. Every other admission is decided under this lock, by
-//!    [`Tree::may_continue`]. Below a leader that has not finished, a finished scope can take new
-//!    work, and is then unfinished again.
+//!    [`Tree::may_continue`]. A scope that only follows its parent can be finished and still
+//!    draining. It can then take new work, and is unfinished again.
 //!
 //! 5. **Every scope with something to do stands in the queue, under the instant at which it is due.**
 //!    An entry says only when to look, and the scope's present plan says what to do. So a timer that
@@ -41,6 +41,7 @@ use std::time::Duration;
 use slab::Slab;
 use tokio::time::Instant;
 
+use super::ending::Flush;
 use super::error::ControlError;
 use super::meters::Labels;
 use super::node::{Id, InForce, Node, Orders};
@@ -121,8 +122,8 @@ impl Tree {
     /// Begins a stop, or tightens the one under way. What takes no time is done when this returns.
     pub(super) fn stop(&mut self, id: Id, strength: Strength, timing: Timing, turn: &mut Turn) {
         let node = &mut self.nodes[id];
-        let new = Plan::new(strength, timing, node.in_force.plan, turn.now());
-        node.orders.stop = Some(node.orders.stop.map_or(new, |old| old.merge(new)));
+        let (flush_timeout, under_way) = (node.shared.policy.flush_timeout, node.in_force.plan);
+        node.orders.add_stop(Plan::new(strength, timing, flush_timeout, under_way, turn.now()));
         node.next_progress_log.get_or_insert(turn.now() + PROGRESS_LOG_EVERY);
         self.refresh(id, turn);
         self.run_due(turn);
@@ -175,8 +176,10 @@ impl Tree {
     }
 
     fn publish(&mut self, id: Id, turn: &mut Turn) {
+        let parent_is_complete =
+            self.nodes[id].parent.is_some_and(|parent| self.nodes[parent].is_complete());
         let node = &mut self.nodes[id];
-        let new = node.status_now(turn);
+        let new = node.status_now(parent_is_complete, turn);
         let old = mem::replace(&mut node.status, new);
         if new != old {
             node.shared.set_status(new, &mut turn.wakers);
@@ -187,8 +190,9 @@ impl Tree {
         let (stage, is_complete) = (new.stage, new.stage >= Stage::Drained);
         node.finished_at = is_complete.then(|| turn.now());
         turn.finished.extend(is_complete.then_some(id));
+        let will_flush = *node.shared.flush.lock() == Flush::Expected;
         let log = match node.orders.stop.is_some() || node.parent.is_none() {
-            true => Log::Stage { stage, open: self.open_below(id) },
+            true => Log::Stage { stage, will_flush, open: self.open_below(id) },
             false => Log::Followed(stage),
         };
         turn.logs.push((self.nodes[id].name().clone(), log));
@@ -196,7 +200,7 @@ impl Tree {
 
     /// Whether work that is already admitted may still add to this scope (4).
     pub(super) fn may_continue(&self, id: Id) -> bool {
-        !self.nodes[self.nodes[id].in_force.leader].is_finished
+        !self.nodes[id].is_complete()
     }
 
     /// Whether work that was admitted in `asker` may start something in this scope. It may until the
@@ -215,12 +219,12 @@ impl Tree {
 impl Tree {
     fn count(&mut self, id: Id, turn: &mut Turn) {
         let node = &mut self.nodes[id];
-        (node.tally, node.next_expiry) = node.shared.registry.count();
+        (node.tally, node.next_expiry) = node.shared.registry.count(node.status.is_shutting_down());
         self.update_pace(id, turn);
         self.pass_up(id, turn);
     }
 
-    /// Works out whether the scope is finished, and whether it holds anything. If either has changed,
+    /// Works out whether the scope is finished, holds anything, and has work. If any of that has changed,
     /// it tells the parent, which does the same.
     fn pass_up(&mut self, mut id: Id, turn: &mut Turn) {
         loop {
@@ -228,6 +232,8 @@ impl Tree {
             let is_on_hold = node.is_on_hold();
             let is_finished = node.stage >= Stage::Draining && node.is_empty() && !is_on_hold;
             let is_holding = node.tally.held > 0 || node.holding_children > 0 || is_on_hold;
+            let is_working = node.has_work(turn) || node.working_children > 0;
+            let was_working = mem::replace(&mut node.is_working, is_working);
             let was_finished = mem::replace(&mut node.is_finished, is_finished);
             let was_holding = mem::replace(&mut node.is_holding, is_holding);
             if let Some(released) = node.released.take_if(|_| !is_holding) {
@@ -236,31 +242,32 @@ impl Tree {
             self.publish(id, turn);
             self.reschedule(id, turn);
 
-            let has_changed = (was_finished, was_holding) != (is_finished, is_holding);
+            let has_changed =
+                (was_finished, was_holding, was_working) != (is_finished, is_holding, is_working);
             let Some(parent) = self.nodes[id].parent.filter(|_| has_changed) else { return };
             let node = &mut self.nodes[parent];
             node.unfinished_children += usize::from(was_finished);
             node.unfinished_children -= usize::from(is_finished);
             node.holding_children += usize::from(is_holding);
             node.holding_children -= usize::from(was_holding);
+            node.working_children += usize::from(is_working);
+            node.working_children -= usize::from(was_working);
             id = parent;
         }
     }
 
-    /// `None` if nothing is held in or below the scope. Otherwise it fires when that is so.
+    /// `None` if nothing is held in or below the scope, and its shutdown, if one is draining, can admit
+    /// nothing more. Otherwise it fires when that may be so.
     pub(super) fn listen_for_release(&mut self, id: Id, turn: &mut Turn) -> Option<Listener> {
         self.count(id, turn);
         let node = &mut self.nodes[id];
         if node.is_holding {
             return Some(node.released.get_or_insert_default().listen());
         }
-        // The caller may now close whatever the scope's streams used, so nothing more may be admitted. We
-        // treat the scope as if it had been stopped on its own, which has that effect (4).
-        if node.status.stage == Stage::Stopped && node.orders.stop.is_none() {
-            node.orders.stop = node.in_force.plan;
-            self.refresh(id, turn);
-        }
-        None
+        // The caller may go on to close whatever the scope's streams use, so it waits while admitted work
+        // can still start one.
+        let is_in_use = node.status.is_shutting_down() && node.status.stage == Stage::Draining;
+        is_in_use.then(|| node.shared.changed())
     }
 }
 
@@ -287,7 +294,7 @@ impl Tree {
         {
             self.refresh(id, turn);
             self.close_paced(id, turn);
-            if self.nodes[id].orders.stop.is_some() && !self.nodes[id].is_finished {
+            if self.nodes[id].logs_progress() {
                 self.log_progress(id, turn);
             }
             self.reschedule(id, turn);
@@ -366,7 +373,7 @@ impl Tree {
 
         let (name, stage, elapsed) = (node.name().clone(), node.status.stage, now - plan.began);
         let deadline = if stage == Stage::Closing { plan.end_at } else { plan.close_at };
-        let left = plan::time_left(node.status.cut_at().unwrap_or(deadline), now);
+        let left = plan::time_left(node.status.connections_end_at().unwrap_or(deadline), now);
         let holding = self.walk(id, |node| node.is_holding).into_iter();
         let named = holding.flat_map(|id| self.nodes[id].shared.registry.named()).collect();
         let open = self.open_below(id);
@@ -415,9 +422,24 @@ impl Tree {
         self.nodes[id].snapshot(lines, 0, turn.now())
     }
 
+    /// Completes the scopes that were waiting only for one that has completed in this turn (4).
+    fn complete_followers(&mut self, turn: &mut Turn) {
+        let mut next = 0;
+        while let Some(&id) = turn.finished.get(next) {
+            next += 1;
+            let children = self.nodes.get(id).map(|node| Vec::from_iter(node.children.clone()));
+            for child in children.unwrap_or_default() {
+                if !self.nodes[child].is_complete() {
+                    self.pass_up(child, turn);
+                }
+            }
+        }
+    }
+
     /// Gives each scope that has finished in this turn its report. Call it at the end of every turn.
     pub(super) fn report_finished(&mut self, turn: &mut Turn) {
         while !turn.finished.is_empty() {
+            self.complete_followers(turn);
             let mut finished = mem::take(&mut turn.finished);
             finished.retain(|&id| self.nodes.contains(id));
             // The highest go first, because their walk also serves the scopes below them.

@@ -27,6 +27,8 @@ pub(super) enum Log {
     /// A root, or a scope that was stopped on its own, has entered a stage.
     Stage {
         stage: Stage,
+        /// A server or a lifecycle goes on from here, and will say when it has stopped.
+        will_flush: bool,
         open: u64,
     },
     /// A scope has followed its parent into a stage.
@@ -72,7 +74,9 @@ impl Log {
         const TARGET: &str = "stream_shutdown";
         let seconds = |time: Duration| time.as_millis() as f64 / 1000.0;
         match self {
-            Self::Stage { stage, open } => {
+            Self::Stage { stage, will_flush, open } => {
+                let stage: &dyn Display =
+                    if stage == Stage::Stopped && will_flush { &"flushing" } else { &stage };
                 tracing::info!(target: TARGET, scope, %stage, open, "entered a stage");
             }
             Self::Followed(stage) => {

@@ -45,6 +45,16 @@ impl Permit {
         Ok(Self::of(ticket, site, current::owned_work()))
     }
 
+    /// A permit for a task, which belongs to the current request as an admitted one does.
+    pub(crate) fn for_task(ticket: Ticket, site: Site) -> Self {
+        Self::of(ticket, site, current::owned_work())
+    }
+
+    /// The task has run to its end.
+    pub(crate) fn count_as_finished(&self) {
+        self.0.count_as_finished();
+    }
+
     fn of(ticket: Ticket, site: Site, started_by: Option<Arc<Work>>) -> Self {
         let parent = started_by.as_ref().map_or_else(Weak::new, Arc::downgrade);
         Self(Work::for_permit(ticket, site, parent))

@@ -186,6 +186,19 @@ impl Work {
         }
     }
 
+    pub(crate) fn count_as_finished(&self) {
+        if let Some(ticket) = &mut self.state.lock().ticket {
+            ticket.count_as_finished();
+        }
+    }
+
+    pub(crate) fn set_ordinary(&self, is_ordinary: bool) {
+        let publish = self.state.lock().ticket.as_ref().and_then(|it| it.set_ordinary(is_ordinary));
+        if let Some(publish) = publish {
+            publish();
+        }
+    }
+
     /// From now on the work has a maximum lifetime and metrics.
     pub(crate) fn become_stream(&self) {
         let mut state = self.state.lock();

@@ -14,6 +14,7 @@ pub(crate) mod driver {
     use std::iter;
     use std::time::Duration;
 
+    pub(crate) use tokio::spawn;
     use tokio::time::Instant;
 
     use crate::registry::Listener;

@@ -18,7 +18,7 @@ use super::record::{Record, Transport};
 use super::response::{Answer, Exchange};
 use super::settings::ShutdownLayer;
 use crate::manager::ShutdownManager;
-use crate::registry::Reason;
+use crate::registry::{Describe, Reason};
 use crate::scope::{BoxError, ShutdownInProgress};
 use crate::stream::current;
 
@@ -124,7 +124,7 @@ fn poll_time_limit(
     }
     let wait = async |manager: ShutdownManager| {
         let margin = || manager.as_scope().within_flush(TIME_TO_REFUSE);
-        manager.until_the_time(|status| Some(status.cut_at()? - margin())).await;
+        manager.until_the_time(|status| Some(status.deadline()? - margin())).await;
     };
     ready!(
         limit
@@ -132,7 +132,9 @@ fn poll_time_limit(
             .as_mut()
             .poll(cx)
     );
-    record.note_out_of_time();
+    if let Some(request) = record.describe() {
+        record.work.scope().note_abandoned(&request);
+    }
     Poll::Ready(scope.error(Reason::Closed))
 }
 

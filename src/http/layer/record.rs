@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::name::Name;
 use crate::http::format::{BodyEnding, Client};
-use crate::registry::{Describe, Reason, Site, Waiting, catch_panic};
+use crate::registry::{Describe, Reason, Site, Waiting, WaitsFor, catch_panic};
 use crate::schedule::plan::{self, Stage};
 use crate::schedule::{driver, timer::Timer};
 use crate::scope::{ShutdownInProgress, Ticket};
@@ -203,6 +203,7 @@ impl Record {
             state.progress = Progress::Streaming;
         }
         drop(state);
+        self.work.set_ordinary(false);
         if self.check_for_close().is_some() {
             self.notify();
         }
@@ -211,6 +212,7 @@ impl Record {
     /// The response has turned out not to be a stream.
     pub(super) fn become_reply(&self) {
         self.state.lock().progress = Progress::Replying;
+        self.work.set_ordinary(true);
         self.stop_flush_timeout();
     }
 
@@ -358,12 +360,13 @@ impl Describe for Record {
         let waits_for = match progress {
             // It was named when it ran out of time.
             Progress::Overdue => return None,
-            Progress::Handling => "the handler",
-            _ if is_written && is_handed_over => "the handler",
-            _ if is_written && self.is_body_pending.load(Ordering::Relaxed) => "the body",
-            _ => "a client that is not reading",
+            Progress::Handling => WaitsFor::Handler,
+            _ if is_written && is_handed_over => WaitsFor::Handler,
+            _ if is_written && self.is_body_pending.load(Ordering::Relaxed) => WaitsFor::Body,
+            _ => WaitsFor::Client,
         };
-        Some(Waiting { name: self.name.to_string(), age: self.began.elapsed().into(), waits_for })
+        let id = std::ptr::from_ref(self).addr() as u64;
+        Some(Waiting::new(id, self.name.to_string(), self.began.elapsed().into(), waits_for))
     }
 }
 

@@ -13,9 +13,10 @@ use tokio::time::timeout;
 use super::io::Connection;
 use crate::manager::ShutdownManager;
 use crate::registry::{Event, Listener, catch_panic};
+use crate::schedule::driver;
 use crate::scope::ShutdownReport;
 
-/// The tasks of cut connections get this long to drop their streams, so that the report shows them gone.
+/// The tasks of cut connections are waited for until none has let go of anything for this long.
 const SETTLING: Duration = Duration::from_millis(50);
 
 /// The connections of one server. Clones are handles to the same set.
@@ -37,6 +38,7 @@ impl Connections {
     #[must_use]
     pub fn new(manager: &ShutdownManager) -> Self {
         manager.as_scope().set_cuts_at_the_end();
+        manager.as_scope().expect_flush();
         let cut = Arc::<Event>::default();
         Self {
             manager: manager.clone(),
@@ -62,7 +64,10 @@ impl Connections {
 
     /// Waits for the manager's shutdown, and then until the connections have closed and the streams
     /// are released. At the [flush timeout](crate::Builder::flush_timeout) it cuts what is left, but
-    /// not before the grace period is over.
+    /// not before the grace period is over. Ordinary work has until the
+    /// [deadline](crate::Builder::deadline), and its connection has the flush timeout from its end.
+    ///
+    /// It logs the report: at INFO if the stop was [clean](ShutdownReport::is_clean), and otherwise at WARN.
     ///
     /// # Cancel safety
     ///
@@ -73,17 +78,41 @@ impl Connections {
 
     /// `accepting` resolves when no more connections can be added.
     pub(super) async fn flush_after(&self, accepting: impl Future<Output = ()>) -> ShutdownReport {
-        let left = self.manager.flush(accepting.then(|()| self.open.closed())).await;
-        let connections_cut = self.open.receiver_count();
+        let scope = self.manager.as_scope();
+        self.manager.flush(accepting.then(|()| self.open.closed())).await;
+        scope.note_requests_left();
+        let connections_cut = self.open.receiver_count() + scope.take_connections_cut();
         self.cut();
         if connections_cut > 0 {
             catch_panic(|| {
                 tracing::warn!(connections_cut, "cut the connections that did not close in time")
             });
-            let gone = async { (self.open.closed().await, self.manager.released().await) };
-            let _ = timeout(SETTLING, gone).await;
+            // What is dropped with a connection may spawn a task, such as the bill for a cut answer.
+            self.settle().await;
+            self.manager.finish_work().await;
         }
-        ShutdownReport { connections_cut, ..self.manager.last_report(left) }
+        let (report, scope) = (scope.last_report(), &*scope.policy().name);
+        let report = ShutdownReport { connections_cut, ..report };
+        catch_panic(|| match report.is_clean() {
+            true => tracing::info!(scope, %report, "the server has stopped"),
+            false => tracing::warn!(scope, %report, "the server has stopped, and work was lost"),
+        });
+        report
+    }
+
+    /// Waits while the tasks of cut connections drop their streams. A task that never looks at its
+    /// connection again must not hold the stop up, so this ends when nothing more is happening.
+    async fn settle(&self) {
+        let left = || self.open.receiver_count() + self.manager.active();
+        loop {
+            let before = left();
+            let gone = async { (self.open.closed().await, self.manager.released().await) };
+            let is_gone = timeout(SETTLING, gone).await.is_ok();
+            let deadline = self.manager.as_scope().status().deadline();
+            if is_gone || left() >= before || deadline.is_none_or(|it| it <= driver::now()) {
+                return;
+            }
+        }
     }
 
     pub(super) fn cut(&self) {

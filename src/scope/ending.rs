@@ -1,0 +1,116 @@
+//! What a scope is told about the end of its shutdown, by those who wait for it and those who give up.
+
+#![cfg_attr(not(all(feature = "http", feature = "lifecycle")), allow(dead_code))]
+
+use std::{mem, slice};
+
+use super::abandoned::Abandoned;
+use super::handle::Scope;
+use super::report::ShutdownReport;
+use super::shared::Shared;
+use super::tree::Tree;
+use crate::registry::Waiting;
+use crate::schedule::driver;
+use crate::schedule::plan::Stage;
+
+/// Whether a server or a lifecycle goes on waiting once the streams are closed.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Flush {
+    #[default]
+    NotExpected,
+    Expected,
+    /// It has made its last report.
+    Over,
+}
+
+/// What the last report must say of things that are gone by then, in or below the scope.
+#[derive(Clone, Default)]
+pub(super) struct Notes {
+    /// The oldest few requests that ran out of time.
+    out_of_time: Vec<Waiting>,
+    abandoned: Abandoned,
+    connections_cut: usize,
+}
+
+/// Notes are kept in each scope, from this one up, that is shutting down.
+impl Scope {
+    fn note(&self, change: impl Fn(&mut Notes)) {
+        for scope in self.shared().lineage().filter(|scope| scope.status().is_shutting_down()) {
+            change(scope.notes.lock().get_or_insert_default());
+        }
+    }
+
+    /// Names these requests in the last report. That does not make the stop unclean.
+    pub(crate) fn note_out_of_time(&self, waiting: &[Waiting]) {
+        self.note(|notes| _ = Waiting::add_to(&mut notes.out_of_time, waiting));
+    }
+
+    /// The request is being given up. That makes the stop unclean, unless it was waiting for its client.
+    pub(crate) fn note_abandoned(&self, request: &Waiting) {
+        self.note_out_of_time(slice::from_ref(request));
+        self.note(|notes| notes.abandoned.add_request(request.clone()));
+    }
+
+    /// The requests that are left are about to be cut. Permits and tasks are not, and may yet finish.
+    pub(crate) fn note_requests_left(&self) {
+        let report = self.report();
+        self.note_out_of_time(&report.waiting);
+        self.note(|notes| notes.abandoned.add_requests_of(&report.abandoned));
+    }
+
+    /// A connection has been cut before its server's flush was over.
+    #[allow(dead_code)]
+    pub(crate) fn note_connection_cut(&self) {
+        self.note(|notes| notes.connections_cut += 1);
+    }
+
+    /// It takes the count, so that two servers of one scope do not both report a connection.
+    pub(crate) fn take_connections_cut(&self) -> usize {
+        self.shared().notes.lock().as_mut().map_or(0, |it| mem::take(&mut it.connections_cut))
+    }
+}
+
+impl Scope {
+    pub(crate) fn log_progress(&self) {
+        self.update(Tree::log_progress);
+    }
+
+    /// A server or a lifecycle will flush this scope, so its shutdown is not the end, nor that of a parent.
+    pub(crate) fn expect_flush(&self) {
+        for scope in self.shared().lineage() {
+            let mut flush = scope.flush.lock();
+            if *flush == Flush::NotExpected {
+                *flush = Flush::Expected;
+            }
+        }
+    }
+
+    /// The report as it stands, with the notes, and with the time since the shutdown began. Whatever is
+    /// unfinished now is abandoned.
+    pub(crate) fn last_report(&self) -> ShutdownReport {
+        // This comes first, so that a task that the report misses is warned of.
+        *self.shared().flush.lock() = Flush::Over;
+        let mut report = ShutdownReport { is_last: true, ..self.report() };
+        let notes = self.shared().notes.lock().clone().unwrap_or_default();
+        let left = mem::replace(&mut report.waiting, notes.out_of_time);
+        Waiting::add_to(&mut report.waiting, &left);
+        report.abandoned.add_requests_of(&notes.abandoned);
+        if let Some(plan) = self.status().plan {
+            report.elapsed = driver::now() - plan.began;
+        }
+        report
+    }
+
+    /// Whether nobody waits any longer for the ticket that the caller has just taken. With no server or lifecycle,
+    /// a caller of `released` may be waiting, but only if something else is held.
+    pub(crate) fn is_stop_over(&self) -> bool {
+        if self.shared().stage() != Stage::Stopped {
+            return false;
+        }
+        let flush = |scope: &Shared| *scope.flush.lock();
+        match self.shared().lineage().map(flush).find(|flush| *flush != Flush::NotExpected) {
+            Some(flush) => flush == Flush::Over,
+            None => self.held() <= 1,
+        }
+    }
+}
