@@ -1,18 +1,20 @@
 //! A policy that is read from configuration.
 
+mod written;
+
 use std::ops::RangeInclusive;
-use std::panic::catch_unwind;
 use std::time::Duration;
 
-use humantime::{DurationError, parse_duration};
 use serde::{Deserialize, Deserializer, de};
 
+use self::written::Written;
 use super::builder::Builder;
 
 /// The times of a [`Builder`], to be deserialized and given to [`Builder::configure`].
 ///
 /// A time is text, such as `"3s"`, `"250ms"` or `"1h 30m"`. Every field may be left out. An unknown
-/// field or a bad value is an error that quotes it. Loaders such as `config` add a bad value's key.
+/// field or a bad value is an error that names it. A number needs a unit, and `M` is not one, since it
+/// could be taken for minutes and would mean months.
 ///
 /// ```
 /// use stream_shutdown::{Config, ShutdownManager};
@@ -28,41 +30,52 @@ use super::builder::Builder;
 pub struct Config {
     /// See [`Builder::readiness_delay`]. Leaving it out keeps the default of a Kubernetes pod, and
     /// `"0s"` turns that off.
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "readiness_delay")]
     pub readiness_delay: Option<Duration>,
     /// See [`Builder::grace_period`].
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "grace_period")]
     pub grace_period: Option<Duration>,
     /// See [`Builder::spread`].
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "spread")]
     pub spread: Option<Duration>,
-    /// See [`Builder::max_lifetime`].
-    #[serde(deserialize_with = "time")]
+    /// See [`Builder::max_lifetime`]. `"off"` and `"0s"` both mean that there is no limit.
+    #[serde(deserialize_with = "max_lifetime")]
     pub max_lifetime: Option<Duration>,
     /// See [`Builder::flush_timeout`].
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "flush_timeout")]
     pub flush_timeout: Option<Duration>,
+    /// See [`Builder::deadline`].
+    #[serde(deserialize_with = "deadline")]
+    pub deadline: Option<Duration>,
     /// See [`Builder::hook_timeout`].
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "hook_timeout")]
     pub hook_timeout: Option<Duration>,
-    /// See [`Builder::retry_after`]. It is written as a `start` and an `end`, and needs both.
-    #[serde(deserialize_with = "range")]
+    /// See [`Builder::retry_after`]. It is one time, for a fixed hint, or a `start` and an `end`.
+    #[serde(deserialize_with = "retry_after")]
     pub retry_after: Option<RangeInclusive<Duration>>,
 }
 
-fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
-    Option::<String>::deserialize(from)?.as_deref().map(parse).transpose()
+/// Makes a function that reads each of these fields. Not every format says which field an error is about,
+/// so the function does.
+macro_rules! readers {
+    ($($field:ident: $convert:ident -> $value:ty,)*) => {$(
+        fn $field<'de, D: Deserializer<'de>>(from: D) -> Result<Option<$value>, D::Error> {
+            let explain = |why| de::Error::custom(format_args!("{}: {why}", stringify!($field)));
+            let written = Option::<Written>::deserialize(from).map_err(|it| explain(it.to_string()))?;
+            written.map(Written::$convert).transpose().map_err(explain)
+        }
+    )*};
 }
 
-fn range<'de, D: Deserializer<'de>>(from: D) -> Result<Option<RangeInclusive<Duration>>, D::Error> {
-    let range = Option::<RangeInclusive<String>>::deserialize(from)?;
-    range.map(|range| Ok(parse(range.start())?..=parse(range.end())?)).transpose()
-}
-
-fn parse<E: de::Error>(text: &str) -> Result<Duration, E> {
-    // humantime 2.4 panics if the parts add up to exactly one nanosecond more than `Duration::MAX`.
-    let time = catch_unwind(|| parse_duration(text)).unwrap_or(Err(DurationError::NumberOverflow));
-    time.map_err(|error| E::custom(format_args!("{text:?} is not a time: {error}")))
+readers! {
+    readiness_delay: time -> Duration,
+    grace_period: time -> Duration,
+    spread: time -> Duration,
+    max_lifetime: time_or_off -> Duration,
+    flush_timeout: time -> Duration,
+    deadline: time -> Duration,
+    hook_timeout: time -> Duration,
+    retry_after: range -> RangeInclusive<Duration>,
 }
 
 impl Builder {
@@ -83,6 +96,7 @@ impl Builder {
         self = config.spread.into_iter().fold(self, Self::spread);
         self = config.max_lifetime.into_iter().fold(self, Self::max_lifetime);
         self = config.flush_timeout.into_iter().fold(self, Self::flush_timeout);
+        self = config.deadline.into_iter().fold(self, Self::deadline);
         self = config.hook_timeout.into_iter().fold(self, Self::hook_timeout);
         config.retry_after.clone().into_iter().fold(self, Self::retry_after)
     }
