@@ -25,7 +25,9 @@
 //! # The timeline
 //!
 //! A manager moves through [stages](Stage): running, unready (the readiness delay), draining (the
-//! grace period), closing (the spread) and stopped. The [`Builder`] sets their lengths.
+//! grace period), closing (the spread) and stopped. The [`Builder`] sets their lengths. Servers and
+//! lifecycles wait for other work, such as a handler or a [task](ShutdownManager::spawn), until the
+//! [deadline](Builder::deadline), and the report says whether the stop was [clean](ShutdownReport::is_clean).
 //!
 //! A stream is *closed* when the manager has decided that it ends, and *released* when its source
 //! has been dropped. [`shutdown`](ShutdownManager::shutdown) waits for the first and

@@ -24,20 +24,24 @@ use crate::sync::Mutex;
 /// its turn.
 #[must_use = "nothing starts, and registered managers admit nothing, until it is run"]
 pub struct Lifecycle {
-    deadline: Duration,
+    /// `None` unless the user has chosen one.
+    deadline: Option<Duration>,
     hurried: CancellationToken,
     parts: Mutex<Parts>,
 }
 
 impl Lifecycle {
     /// A lifecycle that has 25 seconds to stop, which is inside Kubernetes' default of 30.
+    ///
+    /// If the times of a registered manager come to more than 20 seconds, it has those and five seconds
+    /// more, and in a pod the default readiness delay as well.
     pub fn new() -> Self {
-        Self::with_deadline(Duration::from_secs(25))
+        Self { deadline: None, hurried: CancellationToken::new(), parts: Mutex::default() }
     }
 
     /// A lifecycle that [hurries](Self::hurried) when stopping has taken this long.
     pub fn with_deadline(deadline: Duration) -> Self {
-        Self { deadline, hurried: CancellationToken::new(), parts: Mutex::default() }
+        Self { deadline: Some(deadline), ..Self::new() }
     }
 
     /// Adds a start hook. If it fails or panics, what had started is stopped in reverse.
@@ -151,16 +155,18 @@ impl Lifecycle {
     /// Sets how long a phase may take to stop. Hooks and workers that are still running then are
     /// dropped, and in [`Phase::STREAMS`] managers are forced.
     ///
-    /// By default hooks get ten seconds, and managers as long as their policy says.
+    /// By default a phase may use what the deadline leaves. It keeps five seconds of that, or half if that
+    /// is less, for the phases after it, if they have anything to stop. Managers always get their own
+    /// times, unless you have set a deadline that is shorter.
     ///
-    /// Whatever is set here, the phases that stop before [`Phase::STREAMS`] share half of what the
-    /// deadline leaves beyond the managers' own times. That never cuts a phase below half a second.
+    /// Whatever is set here, the phases that stop before [`Phase::STREAMS`] also leave the managers their
+    /// own times, and share the rest. That never cuts a phase below half a second.
     pub fn phase_timeout(&self, phase: Phase, timeout: Duration) -> &Self {
         self.parts.lock().phases.entry(phase).or_default().timeout = Some(timeout);
         self
     }
 
-    /// Resolves when the deadline passes or a second signal arrives, and never after a stop that
+    /// Resolves when the deadline passes or a second Ctrl-C arrives, and never after a stop that
     /// was on time. Managers are then forced, and each phase that is left gets half a second.
     ///
     /// # Cancel safety
@@ -170,13 +176,13 @@ impl Lifecycle {
         self.hurried.clone().cancelled_owned()
     }
 
-    /// Starts, waits for a signal, and stops. A second signal [hurries](Self::hurried), and one that
-    /// comes a second or more after that ends the process at once. So does a signal that comes after
+    /// Starts, waits for a signal, and stops. A Ctrl-C after that [hurries](Self::hurried), and any
+    /// signal that comes a second or more after the hurry ends the process at once. So does a signal that comes after
     /// this has returned, unless a manager or another lifecycle is listening by then.
     ///
     /// The signals, and the readiness delay in a Kubernetes pod, are those of
-    /// [`shutdown_on_signal`](ShutdownManager::shutdown_on_signal). Here that delay takes at most half
-    /// of what the deadline leaves beyond the manager's own times.
+    /// [`shutdown_on_signal`](ShutdownManager::shutdown_on_signal). Here that delay shares the
+    /// [time](Self::phase_timeout) of the phases that stop before the streams.
     ///
     /// It also stops when a [worker](Self::worker) or a registered server does, or when a registered
     /// manager that is not a scope is shut down directly.
@@ -222,8 +228,8 @@ impl Lifecycle {
 
     pub(crate) fn register(&self, manager: &ShutdownManager, server: Option<Server>) {
         let scope = manager.as_scope();
-        let (name, needs, deadline) = (&scope.policy().name, time_to_stop(manager), self.deadline);
-        if needs > deadline {
+        let (name, needs) = (&scope.policy().name, time_to_stop(manager));
+        if let Some(deadline) = self.deadline.filter(|deadline| *deadline < needs) {
             catch_panic(|| {
                 tracing::warn!(
                     scope = &**name,
@@ -269,8 +275,8 @@ impl ShutdownManager {
     ///
     /// It admits nothing until every start hook has succeeded, and is unready from the moment the
     /// lifecycle begins to stop. Later phases wait until its streams are released and its
-    /// servers have flushed, or for its
-    /// [flush timeout](crate::Builder::flush_timeout).
+    /// servers have flushed, or for its [flush timeout](crate::Builder::flush_timeout). They also wait for
+    /// its ordinary work, until its [deadline](crate::Builder::deadline).
     ///
     /// The lifecycle listens for signals. If [the manager does](Self::shutdown_on_signal), the
     /// lifecycle does not start, and its report says why.

@@ -15,7 +15,8 @@ use crate::scope::BoxError;
 pub struct Phase(i32);
 
 impl Phase {
-    /// What everything else needs: pools, caches, telemetry. First to start and last to stop.
+    /// What everything else needs: pools and caches. First to start and last to stop. Telemetry goes in
+    /// `RESOURCES.offset(-1)`, so that it gets their last spans.
     pub const RESOURCES: Self = Self(0);
     /// What feeds the streams: projections, consumers, schedulers. It stops after they have.
     pub const WORKERS: Self = Self(1000);
@@ -67,6 +68,10 @@ impl<T: Send + 'static> Running<T> {
 
     pub(super) fn is_empty(&self) -> bool {
         self.tasks.is_empty()
+    }
+
+    pub(super) fn names(&self) -> Vec<Arc<str>> {
+        self.names.iter().map(|(_, name)| name.clone()).collect()
     }
 
     /// The next hook to end, or `None` if none is left. Cancel safe.

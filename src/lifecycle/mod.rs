@@ -19,6 +19,7 @@
 //! }
 //! ```
 
+mod budget;
 mod handle;
 mod hooks;
 mod parts;

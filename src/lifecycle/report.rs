@@ -50,6 +50,19 @@ impl LifecycleReport {
         results.into_iter().filter_map(Result::err).for_each(|failure| self.fail(failure));
     }
 
+    fn is_success(&self) -> bool {
+        self.failures.is_empty()
+            && !self.hurried
+            && self.streams.iter().all(ShutdownReport::is_clean)
+    }
+
+    pub(super) fn log(&self) {
+        catch_panic(|| match self.is_success() {
+            true => tracing::info!(report = %self, "the lifecycle has stopped"),
+            false => tracing::warn!(report = %self, "the lifecycle has stopped, but not cleanly"),
+        });
+    }
+
     /// The hooks and workers that did not succeed. One that caused the stop comes first.
     pub fn failures(&self) -> &[HookFailure] {
         &self.failures
@@ -61,7 +74,7 @@ impl LifecycleReport {
         &self.streams
     }
 
-    /// Whether the deadline passed or a second signal arrived.
+    /// Whether the deadline passed or a second Ctrl-C arrived.
     pub fn hurried(&self) -> bool {
         self.hurried
     }
@@ -71,15 +84,12 @@ impl LifecycleReport {
         self.elapsed
     }
 
-    /// Success, unless a hook or a worker failed or the stop was hurried. A
+    /// Success, unless a hook or a worker failed, the stop was hurried, or a manager
+    /// [abandoned work](ShutdownReport::is_clean). A
     /// [passivation hook](crate::Activation::passivate) that did not succeed during the stop counts.
     #[must_use]
     pub fn exit_code(&self) -> ExitCode {
-        if self.failures.is_empty() && !self.hurried {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        }
+        if self.is_success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 }
 

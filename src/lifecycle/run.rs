@@ -13,20 +13,17 @@ use tokio::task;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::budget::{Budget, LAST_CHANCE};
 use super::hooks::{Hook, Phase, Running};
 use super::parts::{Hooks, Parts, Registered, time_to_stop};
 use super::report::{HookFailure, LifecycleReport};
 use super::workers::{self, Workers};
 use crate::manager::ShutdownManager;
 use crate::registry::{Tally, catch_panic};
-use crate::schedule::plan::Stage;
+use crate::schedule::plan::{self, Stage};
 use crate::scope::{Scope, ShutdownReport, Status};
 use crate::signal::Listener;
-
-const DEFAULT_PHASE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// What a phase gets once there is no time left. It covers a forced server's flush and cut.
-const LAST_CHANCE: Duration = Duration::from_millis(500);
+use crate::sync::Mutex;
 
 const TOO_SLOW: &str = "it did not stop in time";
 
@@ -34,12 +31,13 @@ pub(super) async fn run(
     mut parts: Parts,
     stop: impl Future<Output = ()>,
     signals: &Listener,
-    deadline: Duration,
+    deadline: Option<Duration>,
     hurried: CancellationToken,
 ) -> LifecycleReport {
     let ready = mem::take(&mut parts.ready);
     let mut run = Run::new(parts, hurried.clone());
     let managers = run.managers.clone();
+    signals.explain_ctrl_c(run.describer());
     let (stop, shut_down) = (pin!(stop), pin!(any_root_shut_down(&managers)));
     let mut stop = future::select(stop, shut_down).map(drop);
     if run.report.failures.is_empty() && run.start(&mut stop).await {
@@ -47,8 +45,9 @@ pub(super) async fn run(
     }
 
     let began = Instant::now();
+    let budget = Budget::new(deadline, run.streams_need(), signals.pod_delay());
     let watchdog = async {
-        let _ = timeout(deadline, signals.force_requested()).await;
+        let _ = timeout(budget.deadline, signals.force_requested()).await;
         signals.note_forced();
         hurried.cancel();
         managers.iter().for_each(ShutdownManager::force);
@@ -58,9 +57,10 @@ pub(super) async fn run(
     let mut report = tokio::select! {
         biased;
         report = watchdog => report,
-        report = run.stop(deadline, signals.pod_delay()) => report,
+        report = run.stop(budget, signals.pod_delay()) => report,
     };
     (report.elapsed, report.hurried) = (began.elapsed(), hurried.is_cancelled());
+    report.log();
     report
 }
 
@@ -75,6 +75,8 @@ struct Run {
     flushes: Running<ShutdownReport>,
     serverless: Vec<ShutdownManager>,
     hurried: CancellationToken,
+    /// The names of the hooks and workers that the stop is waiting for.
+    awaited: Arc<Mutex<Vec<Arc<str>>>>,
     report: LifecycleReport,
 }
 
@@ -94,6 +96,7 @@ impl Run {
             flushes: Running::spawn([]),
             serverless: Vec::new(),
             hurried,
+            awaited: Arc::default(),
             report: LifecycleReport::new(parts.failures),
         };
         for Registered { manager, server } in parts.managers {
@@ -148,6 +151,23 @@ impl Run {
         self.set_base_stage(Some(Stage::Unready));
     }
 
+    /// Makes a function that says what the stop is waiting for.
+    fn describer(&self) -> impl Fn() -> Vec<String> + Send + use<> {
+        let (awaited, managers) = (self.awaited.clone(), self.managers.clone());
+        move || {
+            let hooks = Vec::from_iter(awaited.lock().iter().map(|name| format!("{name:?}")));
+            let is_below = |it: &ShutdownManager, other: &ShutdownManager| {
+                it.as_scope() != other.as_scope() && it.as_scope().is_within(other.as_scope())
+            };
+            let highest =
+                managers.iter().filter(|it| !managers.iter().any(|other| is_below(it, other)));
+            let mut all =
+                Vec::from_iter(hooks.into_iter().chain(highest.flat_map(|it| it.awaited())));
+            all.dedup();
+            all
+        }
+    }
+
     fn set_base_stage(&self, stage: Option<Stage>) {
         self.managers.iter().for_each(|manager| manager.as_scope().set_base_stage(stage));
     }
@@ -155,33 +175,29 @@ impl Run {
 
 /// Stopping the phases in the reverse order, each within its time.
 impl Run {
-    async fn stop(mut self, deadline: Duration, pod_delay: Option<Duration>) -> LifecycleReport {
+    async fn stop(mut self, budget: Budget, pod_delay: Option<Duration>) -> LifecycleReport {
         catch_panic(|| tracing::info!("stopping"));
-        // What the deadline leaves beyond the time that the streams need is spare. Its first half is
-        // for whatever comes before they drain: earlier phases, and a pod's default readiness delay.
-        // Its second half is kept for the phases that follow them.
         let began = Instant::now();
-        let spare = |needs| (deadline.saturating_sub(needs) / 2).saturating_sub(began.elapsed());
-        let pod_delay = |needs| pod_delay.map(|delay| delay.min(spare(needs)));
+        // A manager that has been shut down directly must not give up on its work before its phase.
+        self.set_default_deadline(budget.deadline);
+        self.finish_starting(budget).await;
 
-        self.finish_starting().await;
-        let streams_limit = self.phases[&Phase::STREAMS].timeout.unwrap_or(Duration::MAX);
-        let slowest = self.managers.iter().map(time_to_stop).max().unwrap_or_default();
-        for (phase, hooks) in mem::take(&mut self.phases).into_iter().rev() {
-            let mut limit = hooks.timeout.unwrap_or(DEFAULT_PHASE_TIMEOUT);
-            if phase > Phase::STREAMS {
-                limit = limit.min(spare(slowest.min(streams_limit)).max(LAST_CHANCE));
-            }
+        while let Some((phase, hooks)) = self.phases.pop_last() {
+            let (is_last, elapsed) = (!self.has_parts_to_stop(), began.elapsed());
+            let limit = budget.for_hooks(phase, hooks.timeout, is_last, elapsed);
             let mut stopping = self.workers.stop(phase);
             hooks.stop.into_iter().for_each(|hook| stopping.add(hook));
-            let hurried = self.hurried.clone();
+            let (hurried, awaited) = (self.hurried.clone(), self.awaited.clone());
             let streams = async {
-                match phase {
-                    Phase::STREAMS => self.stop_streams(streams_limit, pod_delay).await,
-                    _ => Vec::new(),
+                if phase != Phase::STREAMS {
+                    return Vec::new();
                 }
+                self.set_default_deadline(budget.for_work(hooks.timeout, is_last, elapsed));
+                let pod_delay = pod_delay.map(|delay| delay.min(budget.before_streams(elapsed)));
+                self.stop_streams(hooks.timeout.unwrap_or(Duration::MAX), pod_delay).await
             };
-            let stopping = finish(stopping, sleep(limit), &hurried, TOO_SLOW);
+            let limit = sleep(limit.unwrap_or(Duration::MAX));
+            let stopping = finish(stopping, limit, &hurried, TOO_SLOW, &awaited);
             let (mut results, reports) = tokio::join!(stopping, streams);
             results.retain(|result| !result.as_ref().is_err_and(workers::is_normal_end));
             self.report.note_all(results);
@@ -191,18 +207,47 @@ impl Run {
         self.report
     }
 
+    /// The longest that the managers' own times, and the timeout of their phase, let them take.
+    fn streams_need(&self) -> Duration {
+        let slowest = self.managers.iter().map(time_to_stop).max().unwrap_or_default();
+        slowest.min(self.phases[&Phase::STREAMS].timeout.unwrap_or(Duration::MAX))
+    }
+
+    /// Whether any phase that has yet to stop has something to wait for.
+    fn has_parts_to_stop(&self) -> bool {
+        self.phases.iter().any(|(&phase, hooks)| {
+            let has_streams = phase == Phase::STREAMS && !self.managers.is_empty();
+            has_streams || !hooks.stop.is_empty() || self.workers.has_any_in(phase)
+        })
+    }
+
+    fn set_default_deadline(&self, from_now: Duration) {
+        let deadline = plan::after(Instant::now(), from_now);
+        for manager in &self.managers {
+            manager.as_scope().set_default_deadline(deadline);
+        }
+    }
+
     /// Waits for the start hooks that were interrupted, and removes the stop hooks of whatever has
     /// not started.
-    async fn finish_starting(&mut self) {
+    async fn finish_starting(&mut self, budget: Budget) {
         let Some((interrupted, starting)) = self.interrupted.take() else { return };
-        let limit = self.phases[&interrupted].timeout.unwrap_or(DEFAULT_PHASE_TIMEOUT);
-        // After a failure they get no time, since they may be waiting for the part that failed.
-        let limit = sleep(if self.report.failures.is_empty() { limit } else { Duration::ZERO });
-        let results = finish(starting, limit, &self.hurried, "its start was interrupted").await;
+        for (_, hooks) in self.phases.iter_mut().filter(|(phase, _)| **phase > interrupted) {
+            hooks.stop.clear();
+        }
+        let limit = match self.phases[&interrupted].timeout {
+            // After a failure they get no time, since they may be waiting for the part that failed.
+            _ if !self.report.failures.is_empty() => Duration::ZERO,
+            Some(own) => own,
+            None if self.has_parts_to_stop() => budget.for_start(),
+            None => Duration::MAX,
+        };
+        let cause = "its start was interrupted";
+        let results = finish(starting, sleep(limit), &self.hurried, cause, &self.awaited).await;
         self.report.note_all(results);
         let has_failed = |name: &str| self.report.failures.iter().any(|it| it.name() == name);
-        for (&phase, hooks) in self.phases.range_mut(interrupted..) {
-            hooks.stop.retain(|hook| phase == interrupted && !has_failed(&hook.name));
+        if let Some(hooks) = self.phases.get_mut(&interrupted) {
+            hooks.stop.retain(|hook| !has_failed(&hook.name));
         }
     }
 
@@ -223,19 +268,18 @@ impl Run {
         }
     }
 
-    /// Managers are forced after `limit`. `pod_delay` gives the default readiness delay of a manager
-    /// that needs so long to stop.
+    /// Managers are forced after `limit`. `pod_delay` is the default readiness delay.
     async fn stop_streams(
         &mut self,
         limit: Duration,
-        pod_delay: impl Fn(Duration) -> Option<Duration>,
+        pod_delay: Option<Duration>,
     ) -> Vec<Result<ShutdownReport, HookFailure>> {
         // Parents go first, so that a scope follows its parent's plan and does not make its own.
         self.managers.sort_by_key(|manager| manager.as_scope().depth());
         for manager in &self.managers {
             // A delay that nobody asked for must not be the reason that a manager is forced.
             let needs = time_to_stop(manager);
-            let delay = pod_delay(needs).map(|delay| delay.min(limit.saturating_sub(needs)));
+            let delay = pod_delay.map(|delay| delay.min(limit.saturating_sub(needs)));
             manager.shutdown_with_pod_delay(delay);
         }
         let mut flushes = mem::replace(&mut self.flushes, Running::spawn([]));
@@ -253,20 +297,25 @@ impl Run {
             self.managers.iter().for_each(ShutdownManager::force);
             sleep(LAST_CHANCE).await;
         };
-        finish(flushes, out_of_time, &self.hurried, TOO_SLOW).await
+        // The managers can say more of what they are waiting for than the names of these would.
+        finish(flushes, out_of_time, &self.hurried, TOO_SLOW, &Mutex::default()).await
     }
 }
 
-/// Waits for hooks to end. Those that run out of time are dropped, and fail with `cause`.
+/// Waits for hooks to end. Those that run out of time are dropped, and fail with `cause`. Until then
+/// their names are in `awaited`.
 async fn finish<T: Send + 'static>(
     mut running: Running<T>,
     out_of_time: impl Future<Output = ()>,
     hurried: &CancellationToken,
     cause: &str,
+    awaited: &Mutex<Vec<Arc<str>>>,
 ) -> Vec<Result<T, HookFailure>> {
     let mut results = Vec::new();
     let all_ended = async {
-        while let Some(result) = running.next().await {
+        loop {
+            *awaited.lock() = running.names();
+            let Some(result) = running.next().await else { break };
             results.push(result);
         }
     };
@@ -275,6 +324,7 @@ async fn finish<T: Send + 'static>(
         () = out_of_time => {}
         () = hurried.cancelled().then(|()| sleep(LAST_CHANCE)) => {}
     }
+    awaited.lock().clear();
     results.extend(running.give_up(cause));
     results
 }

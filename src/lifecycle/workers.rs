@@ -118,6 +118,10 @@ impl Workers {
         }
     }
 
+    pub(super) fn has_any_in(&self, phase: Phase) -> bool {
+        self.phases.get(&phase).is_some_and(|(_, running)| !running.is_empty())
+    }
+
     /// Tells a phase's workers to stop, and returns them to be awaited.
     pub(super) fn stop(&mut self, phase: Phase) -> Running {
         self.phases.remove(&phase).map_or_else(|| Running::spawn([]), |(_stop, running)| running)

@@ -42,7 +42,7 @@ impl ShutdownManager {
     {
         let (scope, site) = (self.as_scope(), Location::caller());
         let permit = Permit::for_task(Ticket::for_task(scope, site), site);
-        if scope.is_stop_over() {
+        if scope.is_stop_over(1) {
             let scope = &*scope.policy().name;
             catch_panic(|| {
                 tracing::warn!(scope, %site, "a task was spawned after the stop: nothing waits for it");

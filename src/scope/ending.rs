@@ -101,16 +101,16 @@ impl Scope {
         report
     }
 
-    /// Whether nobody waits any longer for the ticket that the caller has just taken. With no server or lifecycle,
-    /// a caller of `released` may be waiting, but only if something else is held.
-    pub(crate) fn is_stop_over(&self) -> bool {
+    /// Whether nobody waits any longer for the scope's work. With no server or lifecycle, a caller of
+    /// `released` may be waiting, unless all that is held is the `just_taken` tickets.
+    pub(crate) fn is_stop_over(&self, just_taken: u64) -> bool {
         if self.shared().stage() != Stage::Stopped {
             return false;
         }
         let flush = |scope: &Shared| *scope.flush.lock();
         match self.shared().lineage().map(flush).find(|flush| *flush != Flush::NotExpected) {
             Some(flush) => flush == Flush::Over,
-            None => self.held() <= 1,
+            None => self.held() <= just_taken,
         }
     }
 }

@@ -250,7 +250,6 @@ impl Scope {
 
     /// Sets the deadline of a shutdown, under way or still to come, unless the policy has one.
     #[cfg(feature = "lifecycle")]
-    #[allow(dead_code)]
     pub(crate) fn set_default_deadline(&self, at: Instant) {
         if self.policy().timing().limit.is_none() {
             self.update(|tree, id, turn| {

@@ -18,6 +18,7 @@ mod status;
 mod ticket;
 mod tree;
 mod turn;
+mod walks;
 
 pub(crate) use self::error::LONGEST_HAND_OVER;
 pub use self::error::{BoxError, ControlError, ShutdownInProgress};

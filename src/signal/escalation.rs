@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::os::SIGINT;
+
 /// A terminal signals a whole process group, and a wrapper in it passes the same signal on.
 const SAME_SIGNAL_WITHIN: Duration = Duration::from_millis(100);
 
@@ -12,6 +14,7 @@ const EXIT_AFTER_FORCE: Duration = Duration::from_secs(1);
 pub(super) struct Escalation {
     /// The number of the signal that began the stop.
     pub(super) first_signal: Option<i32>,
+    first_at: Option<Instant>,
     /// When the latest signal arrived that was not a repeat.
     last_counted: Option<Instant>,
     forced: Option<Instant>,
@@ -20,7 +23,12 @@ pub(super) struct Escalation {
 impl Escalation {
     pub(super) fn note_signal(&mut self, number: i32, now: Instant) {
         self.first_signal.get_or_insert(number);
-        if !self.is_repeat(now) && self.last_counted.replace(now).is_some() {
+        let since_first = now.duration_since(*self.first_at.get_or_insert(now));
+        if !self.is_repeat(now) {
+            self.last_counted = Some(now);
+        }
+        // Only a person forces. Supervisors repeat SIGTERM, and have SIGKILL when they mean it.
+        if number == SIGINT && since_first > SAME_SIGNAL_WITHIN {
             self.note_forced(now);
         }
     }
@@ -50,10 +58,14 @@ mod tests {
 
     /// Whether it is forced, and whether the process ends, at the last of these milliseconds.
     fn after(signals: &[u64]) -> (bool, bool) {
+        after_these(SIGINT, signals)
+    }
+
+    fn after_these(number: i32, signals: &[u64]) -> (bool, bool) {
         let (start, mut escalation) = (Instant::now(), Escalation::default());
         let times = signals.iter().map(|&millis| start + Duration::from_millis(millis));
         times.fold((false, false), |_, now| {
-            escalation.note_signal(15, now);
+            escalation.note_signal(number, now);
             (escalation.is_forced(), escalation.is_stuck(now))
         })
     }
@@ -64,6 +76,23 @@ mod tests {
         assert_eq!(after(&[0, 101]), (true, false));
         // A key that is held down.
         assert_eq!(after(&[0, 40, 80, 120]), (true, false));
+    }
+
+    #[test]
+    fn no_signal_but_ctrl_c_forces() {
+        // SIGHUP and SIGTERM.
+        for number in [1, 15] {
+            assert_eq!(after_these(number, &[0, 500, 5000, 60_000]), (false, false));
+        }
+    }
+
+    #[test]
+    fn a_ctrl_c_forces_even_just_after_a_repeated_sigterm() {
+        let (start, mut escalation) = (Instant::now(), Escalation::default());
+        for (number, millis) in [(15, 0), (15, 500), (SIGINT, 510)] {
+            escalation.note_signal(number, start + Duration::from_millis(millis));
+        }
+        assert!(escalation.is_forced());
     }
 
     #[test]

@@ -4,14 +4,17 @@
 //! every worker thread is blocked, or while `main` waits for a blocking task.
 
 use std::future::pending;
+use std::io::IsTerminal;
 use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
+use tokio::task::AbortHandle;
 
 use super::escalation::Escalation;
+use super::hint;
 use super::os::{self, SIGINT, SIGTERM};
 use crate::registry::catch_panic;
 use crate::sync::Mutex;
@@ -35,13 +38,16 @@ pub(crate) struct Listener {
     state: watch::Sender<Escalation>,
     /// Shows that this listener has not been dropped.
     _alive: watch::Receiver<Escalation>,
+    /// The task that explains a slow stop, which ends with the listener.
+    hint: Mutex<Option<AbortHandle>>,
+    is_detached: bool,
 }
 
 impl Listener {
     /// A listener that no signal reaches.
     pub(crate) fn detached() -> Self {
         let (state, _alive) = watch::channel(Escalation::default());
-        Self { state, _alive }
+        Self { state, _alive, hint: Mutex::default(), is_detached: true }
     }
 
     /// Listens for SIGTERM, SIGINT and the `others`.
@@ -49,7 +55,8 @@ impl Listener {
         // A handler cannot be removed, so those that may be refused go before the usual two.
         let wanted = Vec::from_iter(others.into_iter().map(Into::into).chain([SIGTERM, SIGINT]));
         wanted.iter().copied().try_for_each(install)?;
-        let (listener, mut listeners) = (Self::detached(), LISTENERS.lock());
+        let (mut listener, mut listeners) = (Self::detached(), LISTENERS.lock());
+        listener.is_detached = false;
         listeners.retain(|(state, _)| !state.is_closed());
         listeners.push((listener.state.clone(), wanted));
         Ok(listener)
@@ -63,6 +70,18 @@ impl Listener {
         let _ = self.state.subscribe().wait_for(Escalation::is_forced).await;
     }
 
+    /// If standard error is a terminal, says there what a slow stop is waiting for. It runs on the thread
+    /// that receives signals, so it does so even if the program's runtime is blocked.
+    pub(crate) fn explain_ctrl_c(&self, awaited: impl Fn() -> Vec<String> + Send + 'static) {
+        if !self.is_detached
+            && io::stderr().is_terminal()
+            && let Ok(runtime) = &*RUNTIME
+        {
+            let task = runtime.spawn(hint::explain(self.state.subscribe(), awaited));
+            *self.hint.lock() = Some(task.abort_handle());
+        }
+    }
+
     /// Records a force that no signal asked for, so that the next signal can end the process.
     pub(crate) fn note_forced(&self) {
         self.state.send_modify(|state| state.note_forced(Instant::now()));
@@ -72,6 +91,14 @@ impl Listener {
     pub(crate) fn pod_delay(&self) -> Option<Duration> {
         let is_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty());
         (is_pod && self.state.borrow().first_signal == Some(SIGTERM)).then_some(POD_DELAY)
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Some(hint) = self.hint.lock().take() {
+            hint.abort();
+        }
     }
 }
 

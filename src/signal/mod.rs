@@ -1,6 +1,7 @@
 //! Stopping on SIGTERM, Ctrl-C and their Windows equivalents.
 
 mod escalation;
+mod hint;
 mod listener;
 mod os;
 
@@ -22,8 +23,11 @@ pub(crate) const TRIGGER_CONFLICT: &str = "a manager that is registered with a l
 
 /// # Signals
 impl ShutdownManager {
-    /// [Shuts down](Self::shutdown) at the first signal, and [forces](Self::force) at the second.
-    /// Signals within 100 ms count as one.
+    /// [Shuts down](Self::shutdown) at the first signal, and [forces](Self::force) at a Ctrl-C that
+    /// comes over 100 ms later. Another SIGTERM changes nothing, because supervisors repeat it.
+    ///
+    /// If Ctrl-C begins a stop that takes over half a second, and standard error is a terminal, one line
+    /// there says what the stop is waiting for.
     ///
     /// A signal ends the process at once if it comes a second or more after a force, even if the
     /// runtime is blocked. So does one that comes after the runtime has begun to shut down, as it
@@ -72,7 +76,8 @@ impl ShutdownManager {
         let runtime = Handle::try_current().map_err(io::Error::other)?;
         let signals = Listener::new(others)?;
         allowed(self.as_scope().claim(Trigger::Manager))?;
-        let manager = self.clone();
+        let (manager, described) = (self.clone(), self.clone());
+        signals.explain_ctrl_c(move || described.awaited());
         runtime.spawn(async move {
             let obey = async {
                 signals.stop_requested().await;
@@ -98,6 +103,9 @@ impl ShutdownManager {
         // Nothing is routed to a process that is still starting, and a drain keeps its own times.
         let is_serving = status.has_started && status.plan.is_none();
         let pod_delay = pod_delay.filter(|_| is_serving && timing.delay.is_none());
+        // A delay that nobody asked for must not be the reason that a deadline cuts the other times short.
+        let room = timing.deadline().map(|it| it.saturating_sub(timing.sum(policy.flush_timeout)));
+        let pod_delay = pod_delay.map(|delay| delay.min(room.unwrap_or(delay)));
         timing.delay = timing.delay.or(pod_delay);
         // A scope that follows its parent's shutdown must not be given a plan of its own.
         if !status.is_shutting_down() {

@@ -132,3 +132,23 @@ async fn once_a_scope_is_released_in_a_shutdown_it_admits_nothing_more() {
         assert_eq!(under(&permit, || idle(&manager)).step(), Waits, "its parent still drains");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_scope_under_a_draining_root_admits_until_it_has_stopped_and_never_after() {
+    for (own_grace, stops_at) in [(4, 4), (10, 6)] {
+        let manager = graceful(10);
+        let scope = manager.scope("empty").grace_period(secs(own_grace)).build();
+        let mut permit = Some(manager.admit().unwrap());
+        manager.shutdown();
+        for second in 0..8 {
+            permit.take_if(|_| second == 6);
+            let has_stopped = second >= stops_at;
+            assert_eq!(poll(&mut scope.closed()).is_ready(), has_stopped);
+            assert_eq!(poll(&mut Box::pin(scope.released())).is_ready(), has_stopped);
+            if let Some(permit) = permit.clone() {
+                assert_eq!(permit.run(async { scope.admit() }).await.is_err(), has_stopped);
+            }
+            pass(secs(1)).await;
+        }
+    }
+}

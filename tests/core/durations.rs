@@ -78,3 +78,11 @@ fn retry_hints_stay_between_any_two_extremes() {
         assert!(error.to_string().contains("retry in"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lifetime_of_zero_is_no_limit_even_below_a_scope_that_has_one() {
+    let manager = ShutdownManager::builder().max_lifetime(secs(1)).build();
+    let mut stream = idle(&manager.scope("a").max_lifetime(Duration::ZERO).build());
+    pass(secs(60)).await;
+    assert_eq!(stream.step(), Waits);
+}

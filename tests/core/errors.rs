@@ -13,10 +13,10 @@ fn retrying_in_two_seconds() -> ShutdownManager {
 #[tokio::test(start_paused = true)]
 async fn the_error_says_why_where_and_how_long_to_wait() {
     let manager = retrying_in_two_seconds();
-    let mut expired = idle(&manager.scope("old").max_lifetime(secs(0)).build());
+    let mut expired = idle(&manager.scope("old").max_lifetime(ms(1)).build());
     let scope = manager.scope("feed").build();
     let (mut closed, mut forced) = (idle(&scope), idle(&manager));
-    settle().await;
+    pass(ms(1)).await;
     scope.shutdown();
     manager.force();
     let errors = [idle(&scope).error(), closed.error(), forced.error(), expired.error()];
@@ -135,8 +135,8 @@ fn it_converts_to_an_io_error_that_passes_its_source_on() {
 async fn the_error_says_whether_the_whole_server_is_going() {
     let manager = retrying_in_two_seconds();
     let scope = manager.scope("feed").build();
-    let mut expired = idle(&manager.scope("old").max_lifetime(secs(0)).build());
-    settle().await;
+    let mut expired = idle(&manager.scope("old").max_lifetime(ms(1)).build());
+    pass(ms(1)).await;
     scope.shutdown();
     let reload = scope.admit().unwrap_err();
     assert!(reload.server_stays() && expired.error().server_stays());

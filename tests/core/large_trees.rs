@@ -23,7 +23,7 @@ async fn an_order_holds_for_every_scope_as_soon_as_it_is_given() {
     assert_eq!(idle(&scopes[SCOPES - 1]).step(), REFUSED);
     assert_eq!(scopes[SCOPES - 2].stage(), Stage::Draining);
     assert_eq!(scopes[SCOPES - 3].time_left(), Some(secs(10)));
-    assert_eq!(scopes[SCOPES - 4].scope("new").build().stage(), Stage::Stopped);
+    assert_eq!(scopes[SCOPES - 4].scope("new").build().stage(), Stage::Draining);
     streams.truncate(SCOPES - 1000);
     let report = shutdown.await;
     assert_eq!(

@@ -76,15 +76,18 @@ async fn the_last_expiry_ends_a_grace_period() {
 
 #[tokio::test(start_paused = true)]
 async fn one_timer_serves_many_streams_and_closes_them_in_batches() {
-    let manager = mortal(0);
+    let manager = mortal(1);
     let runtime = tokio::runtime::Handle::current();
     // Each thread fills a shard of its own, and a batch covers all shards.
     let half = || (runtime.enter(), many(&manager, 1500)).1;
     let _streams = (half(), std::thread::scope(|it| it.spawn(half).join().unwrap()));
     let runtime = runtime.metrics();
     assert_eq!(runtime.num_alive_tasks(), 1);
-    let watcher = manager.clone();
-    assert_eq!(tokio::spawn(async move { open(&watcher) }).await.unwrap(), 3000 - 1024);
+    tokio::time::advance(secs(1)).await;
+    while open(&manager) == 3000 {
+        tokio::task::yield_now().await;
+    }
+    assert_eq!(open(&manager), 3000 - 1024);
     settle().await;
     assert_eq!((open(&manager), runtime.num_alive_tasks()), (0, 0));
 }

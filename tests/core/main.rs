@@ -6,6 +6,7 @@ mod support;
 
 mod activation;
 mod admitted_work;
+mod deadlines;
 mod drains;
 mod durations;
 mod errors;
@@ -24,8 +25,7 @@ mod revocation;
 mod runtimes;
 mod scopes;
 mod shutdown;
-#[cfg(feature = "signal")]
-mod signals;
 mod starving;
+mod tasks;
 mod tracking;
 mod traits;

@@ -1,9 +1,11 @@
 //! Random sequences of operations, against a model that keeps time in whole seconds.
 
 use fastrand::Rng;
-use stream_shutdown::{ControlError, Reason, ShutdownManager, Stage, Tracked};
+use stream_shutdown::{ControlError, Permit, Reason, ShutdownManager, Stage, Tracked};
 
 use crate::support::{Step::*, *};
+
+const SEEDS: u64 = 500;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Stop {
@@ -23,6 +25,14 @@ struct Scope {
     order: Option<Order>,
     /// Finished, dropped, closed and refused, in and below it, since it began to drain.
     counts: [u64; 4],
+    has_stopped: bool,
+}
+
+/// Admitted work, which may start streams while others are refused.
+struct Work {
+    real: Permit,
+    scope: usize,
+    is_open: bool,
 }
 
 struct Stream {
@@ -49,6 +59,7 @@ struct Model {
     now: u64,
     scopes: Vec<Scope>,
     streams: Vec<Stream>,
+    works: Vec<Work>,
 }
 
 fn stricter(one: Option<Order>, other: Option<Order>) -> Option<Order> {
@@ -84,22 +95,70 @@ impl Model {
         }
         let grace = own_grace.or(above.map(|it| it.grace)).unwrap_or(0);
         let real = builder.build();
-        self.scopes.push(Scope { real, parent, own_grace, grace, order: None, counts: [0; 4] });
+        let (order, counts, has_stopped) = (None, [0; 4], false);
+        self.scopes.push(Scope { real, parent, own_grace, grace, order, counts, has_stopped });
     }
 
-    fn track(&mut self, scope: usize, length: u32, is_finite: bool) {
+    /// How much is open in and below a scope.
+    fn open(&self, scope: usize) -> u64 {
+        let streams = self.streams.iter().filter(|it| it.state == State::Open).map(|it| it.scope);
+        let works = self.works.iter().filter(|it| it.is_open).map(|it| it.scope);
+        streams.chain(works).filter(|&it| self.lineage(it).contains(&scope)).count() as u64
+    }
+
+    /// A scope that only follows its parent is not complete merely because it is empty.
+    fn is_complete(&self, scope: usize) -> bool {
+        let Scope { parent, order, .. } = self.scopes[scope];
+        let Some((_, _, deadline)) = self.in_force(scope) else { return false };
+        let is_out_of_use = order.is_some()
+            || deadline <= self.now
+            || parent.is_some_and(|it| self.is_complete(it));
+        self.open(scope) == 0 && is_out_of_use
+    }
+
+    /// Whether a newcomer is admitted, or what work in the scope of `asker` starts.
+    fn admits(&self, scope: usize, asker: Option<usize>) -> bool {
+        let Some((_, _, deadline)) = self.in_force(scope) else { return true };
+        let leader = self.lineage(scope).into_iter().find(|&it| self.scopes[it].order.is_some());
+        let is_stopped_with = |asker| self.lineage(asker).contains(&leader.unwrap());
+        self.now < deadline && !self.is_complete(scope) && asker.is_some_and(is_stopped_with)
+    }
+
+    fn admit(&mut self, scope: usize) {
+        let admitted = self.scopes[scope].real.admit();
+        assert_eq!(admitted.is_ok(), self.admits(scope, None));
+        match admitted {
+            Ok(real) => self.works.push(Work { real, scope, is_open: true }),
+            Err(_) => self.count(scope, 3),
+        }
+    }
+
+    fn finish_work(&mut self, index: usize) {
+        let work = self.works.swap_remove(index);
+        if work.is_open {
+            self.count(work.scope, 0);
+        }
+    }
+
+    fn track(&mut self, scope: usize, under: Option<usize>, length: u32, is_finite: bool) {
         let (source, feed) = source();
         (0..length).for_each(|item| feed.send(item));
         if is_finite {
             feed.end();
         }
         let mut state = State::Open;
-        if self.in_force(scope).is_some() {
+        if self.admits(scope, under.map(|work| self.works[work].scope)) {
+            assert!(!self.scopes[scope].has_stopped);
+        } else {
             state = State::Owes(Reason::Refused);
             self.count(scope, 3);
         }
-        let (real, task) = (self.scopes[scope].real.track(source), Task::new());
-        let (is_parked, taken) = (false, 0);
+        let manager = &self.scopes[scope].real;
+        let real = match under {
+            Some(work) => ready(self.works[work].real.clone().run(async { manager.track(source) })),
+            None => manager.track(source),
+        };
+        let (task, is_parked, taken) = (Task::new(), false, 0);
         let stream = Stream { real, feed, task, is_parked, scope, length, taken, is_finite, state };
         self.streams.push(stream);
     }
@@ -150,6 +209,13 @@ impl Model {
     }
 
     fn close_what_is_due(&mut self) {
+        for index in 0..self.works.len() {
+            let Work { scope, is_open, .. } = self.works[index];
+            if is_open && self.in_force(scope).is_some_and(|order| order.2 <= self.now) {
+                self.works[index].is_open = false;
+                self.count(scope, 2);
+            }
+        }
         for index in 0..self.streams.len() {
             let Stream { scope, state, .. } = self.streams[index];
             let Some((stop, _, deadline)) = self.in_force(scope) else { continue };
@@ -164,20 +230,24 @@ impl Model {
     }
 
     fn check(&mut self, index: usize) {
-        let (mut open, mut held) = (0, 0);
+        let works = self.works.iter().filter(|it| self.lineage(it.scope).contains(&index));
+        let (open, works) = (self.open(index), works.count() as u64);
+        let mut held = works;
         for stream in self.streams.iter().filter(|it| self.lineage(it.scope).contains(&index)) {
             let is_held = !matches!(stream.state, State::Done | State::Owes(Reason::Refused));
             assert_eq!(stream.feed.is_dropped(), !is_held);
-            open += u64::from(stream.state == State::Open);
             held += u64::from(is_held);
         }
         let stage = match self.in_force(index) {
             None => Stage::Running,
-            Some(_) if open > 0 => Stage::Draining,
+            Some(_) if !self.is_complete(index) => Stage::Draining,
             Some((Stop::Drain, ..)) => Stage::Drained,
             Some(_) => Stage::Stopped,
         };
+        let is_final = self.in_force(index).is_some_and(|order| order.0 > Stop::Drain);
         let scope = &mut self.scopes[index];
+        assert!(!scope.has_stopped || scope.real.stage() == Stage::Stopped, "stopped is final");
+        scope.has_stopped = scope.real.stage() == Stage::Stopped;
         if stage == Stage::Running {
             scope.counts = [0; 4];
         }
@@ -185,17 +255,27 @@ impl Model {
         assert_eq!((report.stage(), report.counts().open()), (stage, open));
         assert_eq!(counts(&report), [finished, dropped, closed, refused, held]);
         assert_eq!(poll(&mut scope.real.closed()).is_ready(), stage == Stage::Stopped);
-        assert_eq!(poll(&mut Box::pin(scope.real.released())).is_ready(), held == 0);
+        assert_eq!(report.is_clean(), stage != Stage::Stopped || works == 0);
+        let is_released = held == 0 && !(is_final && stage == Stage::Draining);
+        assert_eq!(poll(&mut Box::pin(scope.real.released())).is_ready(), is_released);
     }
 
     async fn act(&mut self, rng: &mut Rng) {
         let scope = rng.usize(..self.scopes.len());
         let (real, grace) = (self.scopes[scope].real.clone(), self.scopes[scope].grace);
         let stream = rng.choice(0..self.streams.len());
+        let work = rng.choice(0..self.works.len());
         match (rng.u8(..100), stream) {
             (0..25, Some(stream)) => self.poll(stream),
             (25..32, Some(stream)) => self.drop_stream(stream),
-            (..60, _) => self.track(scope, rng.u32(..3), rng.bool()),
+            (..42, _) => self.track(scope, None, rng.u32(..3), rng.bool()),
+            (42..52, _) => self.track(scope, work, rng.u32(..3), rng.bool()),
+            (52..55, _) => match work {
+                Some(work) if rng.bool() => self.finish_work(work),
+                _ => self.admit(scope),
+            },
+            (55..58, _) => self.admit(scope),
+            (58..60, _) => flush(&real),
             (60..65, _) => self.add_scope(Some(scope), rng.bool().then(|| rng.u64(..5))),
             (65..69, _) => {
                 real.drain();
@@ -206,8 +286,8 @@ impl Model {
                 real.drain_within(secs(grace));
                 self.order(scope, Stop::Drain, grace);
             }
-            (72..86, _) => self.resume(scope),
-            (86, _) => {
+            (72..84, _) => self.resume(scope),
+            (84..87, _) => {
                 real.shutdown();
                 self.order(scope, Stop::Shutdown, grace);
             }
@@ -223,22 +303,42 @@ impl Model {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn random_sequences_agree_with_the_model() {
-    for seed in 0..300 {
-        let _name_the_seed = OnDrop(|| {
-            if std::thread::panicking() {
-                eprintln!("seed {seed}");
-            }
-        });
-        let (mut rng, mut model) = (Rng::with_seed(seed), Model::default());
-        model.add_scope(None, Some(rng.u64(..5)));
-        for _ in 0..80 {
-            // The checks poll by hand, so they must not find the task's budget spent.
-            tokio::task::yield_now().await;
-            model.act(&mut rng).await;
-            model.close_what_is_due();
-            (0..model.scopes.len()).for_each(|scope| model.check(scope));
+/// A flush changes nothing that the model sees, but logs its progress on a timer of its own.
+#[cfg_attr(not(feature = "http"), allow(unused_variables))]
+fn flush(manager: &ShutdownManager) {
+    #[cfg(feature = "http")]
+    {
+        let connections = stream_shutdown::http::Connections::new(manager);
+        let connection = connections.wrap(());
+        tokio::spawn(async move { (connections.flush().await, connection) });
+    }
+}
+
+async fn run(seed: u64) {
+    let (mut rng, mut model) = (Rng::with_seed(seed), Model::default());
+    model.add_scope(None, Some(rng.u64(..5)));
+    for _ in 0..80 {
+        // The checks poll by hand, so they must not find the task's budget spent.
+        tokio::task::yield_now().await;
+        model.act(&mut rng).await;
+        model.close_what_is_due();
+        (0..model.scopes.len()).for_each(|scope| model.check(scope));
+    }
+}
+
+/// An order that spins holds its thread, so the sequences run on another.
+#[test]
+fn random_sequences_agree_with_the_model_and_every_order_returns() {
+    let (done, results) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for seed in 0..SEEDS {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+            runtime.block_on(run(seed));
+            done.send(()).unwrap();
         }
+    });
+    for seed in 0..SEEDS {
+        results.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
     }
 }

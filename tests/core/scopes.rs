@@ -81,9 +81,10 @@ async fn a_scope_admits_at_birth_only_if_its_parent_does() {
     pass(secs(2)).await;
     let late = manager.scope("late").build();
     assert_eq!((early.stage(), idle(&late).step()), (Stage::Draining, REFUSED));
-    assert_eq!(late.stage(), Stage::Drained);
+    assert_eq!(late.stage(), Stage::Draining);
     assert!(poll(&mut drain).is_pending());
     assert_eq!((drain.await.elapsed(), stream.step()), (secs(8), CLOSED));
+    assert_eq!(late.stage(), Stage::Drained);
     manager.resume().unwrap();
     assert_eq!(idle(&late).step(), Waits);
     manager.force();

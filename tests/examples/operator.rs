@@ -121,14 +121,14 @@ async fn a_drain_hands_over_and_a_resume_reopens() {
 }
 
 #[tokio::test]
-async fn a_shutdown_cannot_be_resumed_and_a_second_signal_hurries_it() {
+async fn a_shutdown_cannot_be_resumed_and_a_ctrl_c_hurries_it() {
     let (mut server, port) = start("--ready-delay 600").await;
     server.signal("TERM").await;
     eventually(async || status(port).await["seconds_left"].is_number()).await;
     let (code, text) = admin(port, "POST", "resume", "").await;
     assert!(code == 409 && text.contains("a shutdown has begun"), "{code} {text}");
 
-    server.signal("TERM").await;
+    server.signal("INT").await;
     let exit = server.exit().await;
     assert!(exit.code == Some(1) && exit.report.contains("in a hurry"), "{}", exit.report);
 }

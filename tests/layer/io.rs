@@ -74,7 +74,7 @@ fn vectored_writes_are_offered_only_if_the_socket_has_them() {
 #[tokio::test(start_paused = true)]
 async fn flushing_waits_for_release_and_reports_what_is_still_held() {
     let streams = ShutdownManager::close_immediately();
-    let _permit = streams.admit().unwrap();
+    let _never_polled = streams.track(futures::stream::pending::<()>());
     streams.shutdown();
     let report = Connections::new(&streams).flush().await;
     assert_eq!((report.elapsed(), report.counts().held(), report.connections_cut()), (FLUSH, 1, 0));

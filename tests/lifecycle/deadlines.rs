@@ -12,8 +12,9 @@ use crate::logs::Logs;
 use crate::support::*;
 
 #[tokio::test(start_paused = true)]
-async fn at_25_seconds_hooks_are_hurried_and_managers_are_forced() {
-    let (lifecycle, journal, logs) = (Lifecycle::new(), Journal::new(), Logs::capture());
+async fn at_the_deadline_hooks_are_hurried_and_managers_are_forced() {
+    let (journal, logs) = (Journal::new(), Logs::capture());
+    let lifecycle = Lifecycle::with_deadline(secs(25));
     let manager = ShutdownManager::with_grace_period(Duration::MAX);
     let _stream = manager.track(stream::pending::<()>());
     manager.register_shutdown(&lifecycle);
@@ -43,7 +44,7 @@ async fn each_phase_that_is_left_gets_half_a_second() {
     for deadline in [0, 3] {
         let lifecycle = Lifecycle::with_deadline(secs(deadline));
         for phase in [Phase::STREAMS, Phase::WORKERS, Phase::RESOURCES] {
-            lifecycle.on_stop(phase, "hangs", pending());
+            lifecycle.phase_timeout(phase, Duration::MAX).on_stop(phase, "hangs", pending());
         }
         let report = stop_after(lifecycle, 0).await;
         assert_eq!(report.elapsed(), secs(deadline) + Duration::from_millis(1500));
@@ -105,7 +106,7 @@ async fn the_phases_before_the_streams_share_half_of_the_spare_time() {
 
 #[tokio::test(start_paused = true)]
 async fn with_no_spare_time_a_phase_before_the_streams_still_has_half_a_second() {
-    let lifecycle = Lifecycle::new();
+    let lifecycle = Lifecycle::with_deadline(secs(25));
     ShutdownManager::with_grace_period(Duration::MAX).register_shutdown(&lifecycle);
     lifecycle.on_stop(Phase::ANNOUNCE, "hangs", pending());
     assert_eq!(stop_after(lifecycle, 0).await.elapsed(), Duration::from_millis(500));

@@ -7,6 +7,7 @@ mod support;
 
 mod deadlines;
 mod order;
+mod ordinary_work;
 mod probes;
 mod ready;
 mod streams;

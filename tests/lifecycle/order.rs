@@ -29,7 +29,7 @@ fn the_standard_phases_are_a_thousand_apart() {
         [Phase::WORKERS, Phase::STREAMS, Phase::ANNOUNCE]
     );
     assert_eq!(Phase::ANNOUNCE.offset(i32::MAX), Phase::RESOURCES.offset(i32::MAX));
-    assert_eq!(format!("{:?}", Lifecycle::default()), "Lifecycle { deadline: 25s, .. }");
+    assert_eq!(format!("{:?}", Lifecycle::default()), "Lifecycle { deadline: None, .. }");
 }
 
 #[tokio::test(start_paused = true)]
@@ -50,7 +50,14 @@ async fn start_ascends_stop_descends_and_a_phase_runs_concurrently() {
         "telemetry up at 2s, pool up at 3s, cache up at 4s, dns up at 5s, \
          dns down at 11s, cache down at 12s, telemetry down at 14s, pool down at 15s"
     );
-    assert_eq!(logs.take(""), ["INFO started", "INFO stopping"]);
+    assert_eq!(
+        logs.take(""),
+        [
+            "INFO started",
+            "INFO stopping",
+            &format!("INFO the lifecycle has stopped report={report}")
+        ]
+    );
     assert_eq!((report.elapsed(), report.hurried()), (secs(5), false));
     assert_eq!(report.to_string(), "lifecycle ended after 5.000s");
     assert_eq!([report.exit_code(), report.report()], [ExitCode::SUCCESS; 2]);
@@ -99,7 +106,7 @@ async fn a_failed_start_stops_what_had_started_in_reverse_and_is_named() {
 async fn a_stop_during_start_drops_a_hook_after_its_phases_time_and_stops_what_had_started() {
     let journal = Journal::new();
     let report = stop_after(with_slow_workers(&journal), 3).await;
-    let unwound = ["pool up at 1s", "quick up at 1s", "quick down at 14s", "pool down at 15s"];
+    let unwound = ["pool up at 1s", "quick up at 1s", "quick down at 24s", "pool down at 25s"];
     assert_eq!(journal.lines(), unwound);
     assert_eq!(failures(&report), [r#""slow" failed: its start was interrupted"#]);
 }
@@ -159,7 +166,7 @@ async fn stop_hooks_that_fail_panic_or_hang_are_named_and_the_others_still_run()
         .on_stop(Phase::WORKERS, "works", journal.hook("works", 2))
         .on_stop(Phase::RESOURCES, "pool", journal.hook("pool", 1));
     let report = stop_after(lifecycle, 0).await;
-    assert_eq!(journal.lines(), ["works at 2s", "pool at 11s"]);
+    assert_eq!(journal.lines(), ["works at 2s", "pool at 21s"]);
     let names: Vec<_> = report.failures().iter().map(HookFailure::name).collect();
     assert_eq!(names, ["fails", "panics", "hangs", "hangs too"]);
     assert!(report.failures()[0].cause().is::<io::Error>());
@@ -196,7 +203,7 @@ async fn a_subscriber_that_panics_skips_no_hook() {
     let _logs = Logs::calling(|| panic!("a bad subscriber"));
     let (lifecycle, journal) = (Lifecycle::with_deadline(secs(2)), Journal::new());
     ShutdownManager::with_grace_period(secs(60)).register_shutdown(&lifecycle);
-    lifecycle.on_stop(Phase::WORKERS, "hangs", pending());
+    lifecycle.phase_timeout(Phase::WORKERS, secs(60)).on_stop(Phase::WORKERS, "hangs", pending());
     lifecycle.on_stop(Phase::RESOURCES, "pool", journal.hook("pool", 0));
     assert!(stop_after(lifecycle, 1).await.hurried());
     assert_eq!(journal.lines(), ["pool at 3.5s"]);

@@ -74,8 +74,8 @@ async fn the_wait_for_release_is_bounded_and_the_report_says_what_was_held() {
         (builder().flush_timeout(Duration::ZERO), 0),
         (builder().flush_timeout(Duration::MAX), 25_100),
     ] {
-        let (lifecycle, manager) = (Lifecycle::new(), builder.build());
-        let (_permit, line) = (manager.admit().unwrap(), line!());
+        let (lifecycle, manager) = (Lifecycle::with_deadline(secs(25)), builder.build());
+        let (_stream, line) = (manager.track(stream::pending::<()>()), line!());
         manager.register_shutdown(&lifecycle);
         let report = stop_after(lifecycle, 0).await;
         assert_eq!(report.elapsed(), Duration::from_millis(milliseconds));

@@ -14,11 +14,11 @@ async fn a_migration_that_is_under_way_finishes_and_is_stopped_and_nothing_later
 }
 
 #[tokio::test]
-async fn a_second_signal_hurries_a_migration() {
+async fn a_ctrl_c_after_the_signal_hurries_a_migration() {
     let mut program = Program::start("migration 600").await;
     program.signal("TERM").await;
     program.line_with("stopping").await;
-    let hurried = program.signal_again("TERM").await;
+    let hurried = program.signal_again("INT").await;
     let exit = program.exit().await;
     assert!(hurried.elapsed() < secs(1) + NOISE);
     exit.assert_code(1);

@@ -1,4 +1,4 @@
-//! What a whole process does at a real signal. The programs are in `signalled.rs`.
+//! What a whole process does at a real signal. The programs are in `signalled.rs` and `stuck.rs`.
 #![cfg(all(unix, feature = "axum"))]
 
 #[allow(dead_code, reason = "these tests send only a few kinds of request")]
@@ -12,7 +12,11 @@ mod events;
 mod process;
 mod program;
 
+#[cfg(target_os = "linux")]
+mod ctrl_c;
+mod escalation;
 mod hooks;
+mod listening;
 mod pods;
 mod servers;
 mod signals;

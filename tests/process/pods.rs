@@ -77,22 +77,22 @@ async fn once_it_is_logged_a_call_of_shutdown_does_not_cut_it_short() {
 }
 
 #[tokio::test]
-async fn a_second_signal_cuts_it_short() {
+async fn a_ctrl_c_cuts_it_short() {
     let mut program = Program::start_in_a_pod("server").await;
     program.signal("TERM").await;
     program.line_with(REASON).await;
-    let forced = program.signal_again("TERM").await;
+    let forced = program.signal_again("INT").await;
     program.exit().await.assert_code(0);
     assert!(forced.elapsed() < NOISE);
 }
 
-/// The delay in the log's line, which is under a second or exactly one.
+/// The delay in the log's line.
 fn logged_delay(line: &str) -> Duration {
     let (_, rest) = line.split_once("delay=").unwrap();
     let delay = rest.split(' ').next().unwrap();
     match delay.strip_suffix("ms") {
         Some(millis) => Duration::from_secs_f64(millis.parse::<f64>().unwrap() / 1000.0),
-        None => secs(delay.strip_suffix('s').unwrap().parse().expect(line)),
+        None => Duration::from_secs_f64(delay.strip_suffix('s').unwrap().parse().expect(line)),
     }
 }
 
@@ -121,4 +121,19 @@ async fn a_process_that_never_served_has_none() {
     program.signal("TERM").await;
     let exit = program.exit().await;
     assert!(exit.status.success() && !exit.has(REASON), "{:#?}", exit.lines);
+}
+
+#[tokio::test]
+async fn it_takes_only_what_a_managers_deadline_leaves() {
+    let mut program = Program::start_in_a_pod("server-with-deadline 9").await;
+    program.signal("TERM").await;
+    assert_eq!(logged_delay(&program.line_with(REASON).await), secs(1));
+    program.exit().await.assert_code(0);
+}
+
+#[tokio::test]
+async fn a_lifecycle_with_no_deadline_of_its_own_makes_room_for_it() {
+    let mut program = Program::start_in_a_pod("long-answers").await;
+    program.signal("TERM").await;
+    assert!(logged_delay(&program.line_with(REASON).await) > secs(5) - NOISE / 2);
 }

@@ -1,4 +1,4 @@
-//! One of the programs in `signalled.rs`, as a child process.
+//! One of the programs in `signalled.rs` or `stuck.rs`, as a child process.
 
 use std::net::SocketAddr;
 use std::process::{ExitStatus, Stdio};
@@ -13,7 +13,7 @@ use crate::process::{POD, command};
 pub struct Program {
     child: Child,
     /// It is kept apart, because waiting for a child closes its input.
-    _input: Option<ChildStdin>,
+    input: Option<ChildStdin>,
     output: Lines<BufReader<ChildStdout>>,
     lines: Vec<String>,
 }
@@ -35,18 +35,48 @@ impl Program {
         Self::spawn(command, arguments).await
     }
 
-    async fn spawn(mut command: Command, arguments: &str) -> Self {
-        command.args(arguments.split(' ')).stdin(Stdio::piped());
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let output = BufReader::new(child.stdout.take().unwrap()).lines();
-        let mut program = Self { _input: child.stdin.take(), child, output, lines: Vec::new() };
+    /// Its standard error goes to `errors`.
+    #[cfg(target_os = "linux")]
+    pub async fn start_with_errors(arguments: &str, errors: impl Into<Stdio>) -> Self {
+        let mut program = Self::launch(command("signalled"), arguments, errors.into());
         program.line_with("ready").await;
         program
+    }
+
+    /// One of the programs in `stuck.rs`. It returns at once.
+    pub fn stuck(name: &str) -> Self {
+        Self::launch(command("stuck"), name, Stdio::null())
+    }
+
+    async fn spawn(command: Command, arguments: &str) -> Self {
+        let mut program = Self::launch(command, arguments, Stdio::null());
+        program.line_with("ready").await;
+        program
+    }
+
+    fn launch(mut command: Command, arguments: &str, errors: Stdio) -> Self {
+        command.args(arguments.split(' ')).stdin(Stdio::piped());
+        let mut child = command.stdout(Stdio::piped()).stderr(errors).spawn().unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap()).lines();
+        Self { input: child.stdin.take(), child, output, lines: Vec::new() }
     }
 
     pub fn address(&self) -> SocketAddr {
         let address = self.lines.iter().find_map(|line| line.strip_prefix("listening on http://"));
         address.unwrap().parse().unwrap()
+    }
+
+    pub async fn line(&mut self) -> String {
+        self.line_with("").await
+    }
+
+    pub fn close_input(&mut self) {
+        self.input = None;
+    }
+
+    pub async fn outlives(&mut self, time: Duration) -> bool {
+        tokio::time::sleep(time).await;
+        self.child.try_wait().unwrap().is_none()
     }
 
     /// Reads on to the next line that has this text.

@@ -26,3 +26,30 @@ async fn a_route_that_awaits_the_shutdown_is_answered_before_the_process_exits()
         assert!(asked.elapsed() < NOISE, "{name}");
     }
 }
+
+#[tokio::test]
+async fn a_handler_that_outlasts_the_grace_period_and_the_flush_timeout_is_answered() {
+    let mut program = Program::start("server").await;
+    let address = program.address();
+    let request =
+        tokio::spawn(async move { send(address, "POST", "/slow", &[], "12").await.text().await });
+    program.line_with("handling").await;
+    program.signal("TERM").await;
+    assert_eq!(request.await.unwrap(), (200, "done".into()));
+    let exit = program.exit().await;
+    exit.assert_code(0);
+    assert!(exit.has("the server has stopped") && !exit.has("WARN"), "{:#?}", exit.lines);
+}
+
+#[tokio::test]
+async fn a_handler_that_never_answers_is_refused_and_named_and_a_lifecycle_exits_with_one() {
+    let mut program = Program::start("sample").await;
+    let address = program.address();
+    let request =
+        tokio::spawn(async move { send(address, "POST", "/slow", &[], "600").await.status() });
+    program.line_with("handling").await;
+    program.signal("TERM").await;
+    assert_eq!(request.await.unwrap(), 503);
+    assert!(program.line_with("abandoned: POST /slow").await.contains("WARN"));
+    program.exit().await.assert_code(1);
+}

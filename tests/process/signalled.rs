@@ -59,7 +59,14 @@ async fn run(name: &str, time: Option<Duration>) -> Result<ExitCode, BoxError> {
     let lifecycle = Lifecycle::with_deadline(secs(7));
     lifecycle.on_ready("say so", say("ready", Duration::ZERO));
     match name {
-        "server" | "server-with-slow-log" => return server(time).await,
+        "server" | "server-with-slow-log" => return server(time, None).await,
+        "server-with-deadline" => return server(None, time).await,
+        "long-answers" => {
+            let lifecycle = Lifecycle::new();
+            lifecycle.on_ready("say so", say("ready", Duration::ZERO));
+            ShutdownManager::with_grace_period(secs(60)).register_shutdown(&lifecycle);
+            return Ok(lifecycle.run().await.report());
+        }
         "sample" => sample(&lifecycle).await?,
         "sample-with-short-phase" => {
             sample(lifecycle.phase_timeout(Phase::STREAMS, secs(5))).await?;
@@ -101,11 +108,14 @@ async fn run(name: &str, time: Option<Duration>) -> Result<ExitCode, BoxError> {
     Ok(lifecycle.run().await.report())
 }
 
-/// The README's three lines, with a readiness delay only if one is given.
-async fn server(delay: Option<Duration>) -> Result<ExitCode, BoxError> {
+/// The README's three lines, with a readiness delay or a deadline only if one is given.
+async fn server(delay: Option<Duration>, deadline: Option<Duration>) -> Result<ExitCode, BoxError> {
     let mut builder = ShutdownManager::builder().grace_period(secs(3));
     if let Some(delay) = delay {
         builder = builder.readiness_delay(delay);
+    }
+    if let Some(deadline) = deadline {
+        builder = builder.deadline(deadline);
     }
     let streams = builder.build();
     streams.shutdown_on_signal()?;
@@ -171,10 +181,17 @@ fn routes(streams: &ShutdownManager) -> Router {
     let (to_stop, to_await) = (streams.clone(), streams.clone());
     Router::new()
         .route("/echo", post(async |body: String| body))
+        .route("/slow", post(slow))
         .route("/stop", post(async move || drop(to_stop.shutdown())))
         .route("/stop-and-wait", post(async move || to_await.shutdown().await.to_string()))
         .route("/events", get(ticks))
         .merge(stream_shutdown::axum::probes(streams))
+}
+
+async fn slow(seconds: String) -> &'static str {
+    println!("handling");
+    sleep(secs(seconds.parse().unwrap())).await;
+    "done"
 }
 
 async fn ticks() -> impl IntoResponse {

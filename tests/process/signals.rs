@@ -30,6 +30,8 @@ async fn a_runtime_that_is_shut_down_with_a_timeout_needs_no_more_signals() {
 
 #[tokio::test]
 async fn sighup_is_left_alone_by_default() {
+    // Under `nohup` we ignore SIGHUP, and a child would inherit that. A handler is not inherited.
+    let _handler = tokio::signal::unix::signal(SIGHUP.into()).unwrap();
     for name in ["server", "sample"] {
         let program = Program::start(name).await;
         program.signal("HUP").await;
@@ -49,12 +51,13 @@ async fn a_lifecycle_stops_at_an_added_signal_and_still_at_the_usual_ones() {
 }
 
 #[tokio::test]
-async fn an_added_signal_stops_a_manager_with_no_pod_delay_and_a_second_forces_it() {
+async fn an_added_signal_stops_a_manager_with_no_pod_delay_and_only_ctrl_c_forces_it() {
     let mut program = Program::start_in_a_pod("manager-with-hangup").await;
     let signalled = program.signal("HUP").await;
     program.line_with("draining").await;
     assert!(signalled.elapsed() < NOISE);
     program.signal_again("HUP").await;
+    program.signal_again("INT").await;
     let exit = program.exit().await;
     exit.assert_code(0);
     assert!(exit.has("Forced"), "{:#?}", exit.lines);

@@ -1,4 +1,4 @@
-//! The client's side of a deploy, and signals as a process gets them.
+//! The client's side of a deploy.
 #![cfg(all(unix, feature = "axum", feature = "client"))]
 #![cfg_attr(
     not(feature = "tonic"),
@@ -27,5 +27,4 @@ mod over_tonic;
 mod reading;
 mod retries;
 mod script;
-mod signals;
 mod spinning;

@@ -1,7 +1,6 @@
 //! A child process, its output and its signals.
 
 use std::process::Stdio;
-use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
@@ -37,15 +36,6 @@ impl Program {
     pub async fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.child.id().unwrap());
         assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
-    }
-
-    pub fn close_input(&mut self) {
-        self.child.stdin.take();
-    }
-
-    pub async fn outlives(&mut self, time: Duration) -> bool {
-        tokio::time::sleep(time).await;
-        self.child.try_wait().unwrap().is_none()
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {

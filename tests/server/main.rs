@@ -36,6 +36,7 @@ mod grpc_replies;
 mod keep_alive;
 mod listening;
 mod named_requests;
+mod ordinary_work;
 mod out_of_time;
 mod own_serve_call;
 mod pools;

@@ -68,10 +68,13 @@ async fn every_stage_and_the_report_name_the_oldest_requests_and_what_they_wait_
             for (name, waits_for) in expected {
                 assert!(text.contains(&format!("{name} (")) && text.contains(waits_for), "{text}");
             }
-            assert!(!text.contains("secret") && !text.contains("newest"), "{text}");
+            assert!(!text.contains("secret"), "{text}");
         }
+        assert!(!line.contains("newest"), "{line}");
     }
-    assert!((8..=10).contains(&lines.len()), "{lines:#?}");
+    // The stalled client is not abandoned, which leaves room to name the newest request as such.
+    assert!(report.to_string().contains("POST /newest ("), "{report}");
+    assert!((23..=25).contains(&lines.len()), "{lines:#?}");
 }
 
 #[tokio::test(start_paused = true)]

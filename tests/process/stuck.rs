@@ -1,4 +1,4 @@
-//! Processes that are hard to stop, for `signals.rs`. The argument picks one.
+//! Processes that are hard to stop, for `escalation.rs`. The argument picks one.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -33,10 +33,10 @@ async fn main() -> Result<ExitCode, BoxError> {
             streams.shutdown_on_signal()?;
             let permit = streams.admit()?;
             let began = Instant::now();
-            raise(SIGINT)?;
+            raise(SIGTERM)?;
             streams.draining().await;
             std::thread::sleep(Duration::from_millis(10));
-            raise(SIGTERM)?;
+            raise(SIGINT)?;
             tokio::time::sleep(Duration::from_millis(20)).await;
             println!("{}", began.elapsed().as_millis());
             tokio::time::sleep(Duration::from_millis(300)).await;
