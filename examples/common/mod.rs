@@ -18,19 +18,27 @@ pub struct Policy {
     /// The time over which the remaining streams are closed
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
     spread: Duration,
-    /// How long last bytes have to leave before connections are cut
-    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
-    flush: Duration,
+    /// How long last bytes have to leave before connections are cut [default: 5]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    flush: Option<Duration>,
+    /// How long other work may take [default: 25, or with --flush the sum of the times]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    deadline: Option<Duration>,
 }
 
 impl Policy {
     pub fn manager(&self) -> ShutdownManager {
-        ShutdownManager::builder()
+        let mut builder = ShutdownManager::builder()
             .readiness_delay(self.ready_delay)
             .grace_period(self.grace)
-            .spread(self.spread)
-            .flush_timeout(self.flush)
-            .build()
+            .spread(self.spread);
+        if let Some(flush) = self.flush {
+            builder = builder.flush_timeout(flush);
+        }
+        if let Some(deadline) = self.deadline {
+            builder = builder.deadline(deadline);
+        }
+        builder.build()
     }
 }
 

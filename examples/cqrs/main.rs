@@ -31,7 +31,7 @@ use self::read_side::ReadSide;
 
 /// Serves an account that gets a deposit every 200 ms: /balance and /statement, and ledger.Ledger.
 ///
-/// SIGTERM or Ctrl-C stops the server, and a second one forces it.
+/// SIGTERM or Ctrl-C stops the server, and a Ctrl-C after that forces it.
 #[derive(Parser)]
 struct Flags {
     /// Where to listen for HTTP; port 0 picks a free one

@@ -20,7 +20,7 @@ use self::service::proto::ticker_server::{SERVICE_NAME, TickerServer};
 
 /// Serves ticker.Ticker (Echo, Ticks and Chat), with health and reflection.
 ///
-/// SIGTERM or Ctrl-C stops the server, and a second one forces it.
+/// SIGTERM or Ctrl-C stops the server, and a Ctrl-C after that forces it.
 #[derive(Parser)]
 struct Flags {
     /// Where to listen; port 0 picks a free one

@@ -1,4 +1,4 @@
-//! A small part of OpenAI's chat completions. It knows nothing of shutdown.
+//! A small part of OpenAI's chat completions. Of shutdown it knows only that its bills are waited for.
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -14,7 +14,9 @@ use futures::{StreamExt, stream};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use stream_shutdown::ShutdownManager;
 
+use crate::bill::Bill;
 use crate::stand_in::StandIn;
 
 const MOST_TOKENS: usize = 10_000;
@@ -28,7 +30,7 @@ pub struct Request {
 }
 
 pub async fn complete(
-    State(model): State<StandIn>,
+    State((model, streams)): State<(StandIn, ShutdownManager)>,
     request: Result<Json<Request>, JsonRejection>,
 ) -> Result<Response, (StatusCode, Json<Value>)> {
     let invalid = |why: &str| (StatusCode::BAD_REQUEST, Json(error("invalid_request_error", why)));
@@ -41,16 +43,17 @@ pub async fn complete(
     }
 
     let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    let id = format!("chatcmpl-{}", now.as_nanos());
+    let tokens = Bill::new(streams, id.clone()).count(model.tokens(request.max_tokens));
     let reply = move |object: &str, field: &str, message: Value, finish_reason: Option<&str>| {
         json!({
-            "id": format!("chatcmpl-{}", now.as_nanos()),
+            "id": id,
             "object": object,
             "created": now.as_secs(),
             "model": "stand-in",
             "choices": [{ "index": 0, field: message, "finish_reason": finish_reason }],
         })
     };
-    let tokens = model.tokens(request.max_tokens);
     let finish_reason = Some(if request.max_tokens.is_some() { "length" } else { "stop" });
 
     if request.stream != Some(true) {
@@ -59,8 +62,9 @@ pub async fn complete(
         return Ok(Json(completion).into_response());
     }
     let chunk = move |delta, end| reply("chat.completion.chunk", "delta", delta, end).to_string();
+    let token_chunk = chunk.clone();
     let data = stream::iter([chunk(json!({ "role": "assistant" }), None)])
-        .chain(tokens.map(move |token| chunk(json!({ "content": token }), None)))
+        .chain(tokens.map(move |token| token_chunk(json!({ "content": token }), None)))
         .chain(stream::iter([chunk(json!({}), finish_reason), "[DONE]".to_owned()]));
     Ok(Sse::new(data.map(|data| Ok::<_, Infallible>(Event::default().data(data)))).into_response())
 }

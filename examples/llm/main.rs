@@ -1,4 +1,5 @@
-//! An OpenAI-compatible endpoint whose cut answers end with an error that the SDKs raise.
+//! An OpenAI-compatible endpoint whose cut answers end with an error that the SDKs raise. Every
+//! answer is billed before the process exits, whether it was cut or whole.
 //!
 //! ```text
 //! cargo run --features axum --example llm
@@ -7,6 +8,7 @@
 //! ```
 
 mod api;
+mod bill;
 #[path = "../common/mod.rs"]
 mod common;
 mod stand_in;
@@ -24,7 +26,7 @@ use self::stand_in::StandIn;
 
 /// Serves /v1/chat/completions from a stand-in for a model, and probes at /healthz and /readyz.
 ///
-/// SIGTERM or Ctrl-C stops the server, and a second one forces it.
+/// SIGTERM or Ctrl-C stops the server, and a Ctrl-C after that forces it.
 #[derive(Parser)]
 struct Flags {
     /// Where to listen; port 0 picks a free one
@@ -47,10 +49,11 @@ async fn run(flags: Flags) -> Result<(), BoxError> {
     let streams = flags.policy.manager();
     streams.shutdown_on_signal()?;
 
+    let model = StandIn { pause: Duration::from_millis(flags.token_ms.into()) };
     let app = Router::new()
         .route("/v1/chat/completions", post(api::complete))
         .merge(stream_shutdown::axum::probes(&streams))
-        .with_state(StandIn { pause: Duration::from_millis(flags.token_ms.into()) });
+        .with_state((model, streams.clone()));
 
     let listener = common::listen(&flags.listen).await?;
     println!("listening on http://{}", listener.local_addr()?);

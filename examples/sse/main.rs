@@ -24,7 +24,7 @@ use stream_shutdown::http::ShutdownLayer;
 ///
 /// The feeds take the query parameters every_ms (default 100; 0 is as fast as possible), count
 /// (default endless), bytes (the size of each payload) and after (the id to resume from). SIGTERM or
-/// Ctrl-C stops the server, and a second one forces it.
+/// Ctrl-C stops the server, and a Ctrl-C after that forces it.
 #[derive(Parser)]
 struct Flags {
     /// Where to listen; port 0 picks a free one

@@ -29,7 +29,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 /// Serves the client's address at /, numbered events at /events, and an echo at /ws.
 ///
-/// SIGTERM or Ctrl-C stops the server, and a second one forces it.
+/// SIGTERM or Ctrl-C stops the server, and a Ctrl-C after that forces it.
 #[derive(Parser)]
 struct Flags {
     /// Where to listen; port 0 picks a free one

@@ -23,5 +23,6 @@ mod cqrs;
 mod flags;
 mod grpc;
 mod https;
+mod llm;
 mod operator;
 mod sse;
