@@ -10,10 +10,12 @@ mod proto {
 }
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use futures::TryStreamExt;
 use stream_shutdown::{BoxError, client};
+use tonic::transport::Endpoint;
 
 use self::proto::TicksRequest;
 use self::proto::ticker_client::TickerClient;
@@ -41,7 +43,12 @@ async fn subscribe(Flags { server, trust }: &Flags) -> Result<(), BoxError> {
     let mut ticks = client::resume(
         0,
         |after, hand_over| async move {
-            let mut client = TickerClient::connect(hand_over.unwrap_or(server.clone())).await?;
+            // Only a ping finds out that a server has vanished. Once `client` has been dropped, hyper
+            // takes the connection for idle, although the stream is open.
+            let endpoint = Endpoint::from_shared(hand_over.unwrap_or(server.clone()))?
+                .http2_keep_alive_interval(Duration::from_secs(30))
+                .keep_alive_while_idle(true);
+            let mut client = TickerClient::new(endpoint.connect().await?);
             Ok(client.ticks(TicksRequest { after, ..Default::default() }).await?.into_inner())
         },
         |after, tick| *after = tick.id,

@@ -99,6 +99,13 @@ impl Retry {
         })
     }
 
+    /// The server answered, so the count starts again. The back-off does not, and keeps growing for
+    /// as long as the server refuses.
+    pub(super) fn after_broken_response(&mut self) -> Option<Duration> {
+        self.retries = 0;
+        self.after_broken_connection()
+    }
+
     /// If the latest attempt was at a hand-over address and never worked, returns to the first
     /// address, and gives the wait.
     pub(super) fn fall_back(&mut self) -> Option<Duration> {

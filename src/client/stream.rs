@@ -34,8 +34,8 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
 /// | `open` or its stream gives | Then |
 /// |---|---|
 /// | a [`ShutdownInProgress`](crate::ShutdownInProgress) | it waits the retry hint and opens again, as often as it is told to |
-/// | a broken or refused connection | it opens again after a jittered back-off, up to [a limit](Resuming::max_retries) |
-/// | another error | the error is passed on; one from `open` is the last item |
+/// | a broken or refused connection, or the client's own timeout | it opens again after a jittered back-off, up to [a limit](Resuming::max_retries) |
+/// | another error | the error is passed on; it is the last item if it came from `open`, or if tonic cannot read the response |
 /// | a clean end | the end |
 ///
 /// No source can make it spin. Unless a stream stayed open for a second, the next opening waits 100 ms
@@ -136,13 +136,16 @@ impl<'a, C, T> Resuming<'a, C, T> {
     /// How many times in a row a broken connection is retried before its error ends the stream. Ten
     /// by default, which takes one to two minutes. The count starts again at an item, at an answer
     /// from the server that says "come back", or when a stream has stayed open for a second.
+    ///
+    /// Outside gRPC it also starts again at an HTTP response whose body breaks, since that is how a
+    /// server that is draining refuses a stream of events.
     pub fn max_retries(mut self, retries: usize) -> Self {
         self.retry.max_retries = retries;
         self
     }
 
     /// Treats more errors as a broken connection, such as those of another transport. The errors of
-    /// sockets, of hyper and of tonic's transport, and UNAVAILABLE, are recognised without it.
+    /// sockets, hyper, reqwest and tonic's transport, and UNAVAILABLE, are recognised without it.
     ///
     /// ```
     /// # fn example(ticks: stream_shutdown::client::Resuming<'_, u64, u64>) {
@@ -175,7 +178,10 @@ impl<'a, C, T> Resuming<'a, C, T> {
                 Some(self.retry.after_shutdown(&shutdown, hand_over))
             }
             Failure::BrokenConnection => self.retry.after_broken_connection(),
-            Failure::Other if (self.retries)(&*error) => self.retry.after_broken_connection(),
+            Failure::BrokenResponse => self.retry.after_broken_response(),
+            Failure::Other | Failure::Unreadable if (self.retries)(&*error) => {
+                self.retry.after_broken_connection()
+            }
             // As in a tracked stream, an `Err` from the source is an item, and not an end.
             Failure::Other if is_open => {
                 self.errors_in_a_row += 1;
@@ -183,7 +189,7 @@ impl<'a, C, T> Resuming<'a, C, T> {
                 self.pause = must_pause.then(|| Box::pin(sleep(PAUSE_AFTER_ERROR)));
                 return Err(error);
             }
-            Failure::Other => self.retry.fall_back(),
+            Failure::Other | Failure::Unreadable => self.retry.fall_back(),
         };
         let Some(wait) = wait else {
             self.state = State::Ended;

@@ -12,9 +12,16 @@ mod process;
 #[path = "../../examples/grpc/service.rs"]
 mod ticker;
 
+#[cfg(feature = "tonic")]
+#[allow(dead_code, reason = "only its `silence` is used here")]
+#[path = "../support/relay.rs"]
+mod relay;
+
 mod client;
 mod program;
 mod recipe;
+#[cfg(feature = "tonic")]
+mod tonic_recipe;
 
 // It listens on 127.0.0.2.
 #[cfg(all(target_os = "linux", feature = "tonic"))]
@@ -28,3 +35,5 @@ mod reading;
 mod retries;
 mod script;
 mod spinning;
+#[cfg(feature = "tonic")]
+mod unanswered;

@@ -13,7 +13,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::response::sse::{Event, Sse};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future, stream};
-use http::{HeaderMap, Request, Response, StatusCode, Version};
+use http::{HeaderMap, Request, Response, StatusCode, Uri, Version};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
@@ -24,7 +24,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex};
 use tokio::net::{TcpSocket, TcpStream, UnixListener, UnixSocket, UnixStream};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::either::Either;
 
 use crate::client::{listen, soon};
@@ -36,13 +36,20 @@ const VERSIONS: [Version; 2] = [Version::HTTP_11, Version::HTTP_2];
 /// The type of the HTTP/2 frame that begins a request.
 const HEADERS: u8 = 1;
 
-/// Sends the two events after `Last-Event-ID`, and then stays open.
+/// Sends the two events after `Last-Event-ID`, and then stays open. At `/later` they are not ready at
+/// once, so a refusal carries none of them.
 fn app() -> Router {
-    Router::new().fallback(async |headers: HeaderMap| {
+    Router::new().fallback(async |uri: Uri, headers: HeaderMap| {
         let after = headers.get("last-event-id").map_or("0", |id| id.to_str().unwrap());
         let after: u64 = after.parse().unwrap();
-        let event = |id: u64| Ok::<_, Infallible>(Event::default().id(id.to_string()).data("x"));
-        Sse::new(stream::iter([after + 1, after + 2]).map(event).chain(stream::pending()))
+        let is_later = uri.path() == "/later";
+        let event = move |id: u64| async move {
+            if is_later {
+                sleep(millis(300)).await;
+            }
+            Ok::<_, Infallible>(Event::default().id(id.to_string()).data("x"))
+        };
+        Sse::new(stream::iter([after + 1, after + 2]).then(event).chain(stream::pending()))
     })
 }
 
@@ -98,13 +105,10 @@ impl Address {
         })
     }
 
-    fn reqwest(&self, version: Version, agent: Option<&str>) -> (reqwest::Client, String) {
+    fn reqwest(&self, version: Version) -> (reqwest::Client, String) {
         let mut builder = reqwest::Client::builder().no_proxy();
         if version == Version::HTTP_2 {
             builder = builder.http2_prior_knowledge();
-        }
-        if let Some(agent) = agent {
-            builder = builder.user_agent(agent);
         }
         let (builder, host) = match self {
             Self::Tcp(reserved) => (builder, reserved.local_addr().unwrap().to_string()),
@@ -230,21 +234,83 @@ async fn a_body_that_is_broken_by_a_reset_is_resumed() {
     follow_with_hyper(&tcp, "GET", Version::HTTP_10).await;
 }
 
-/// With no `User-Agent` the recipe is sent the `shutdown` event, and with one a broken body.
-#[tokio::test]
-async fn the_recipe_sees_every_event_once_across_a_drain_a_restart_and_a_forced_stop() {
-    let mut runs = Vec::new();
-    for (agent, version) in VERSIONS.into_iter().flat_map(|it| [(None, it), (Some("app/1"), it)]) {
+/// The recipe without a browser's `User-Agent`, which is sent a broken body in place of the `shutdown` event.
+fn plain_events<'a>(
+    http: &'a reqwest::Client,
+    url: &'a str,
+) -> client::Resuming<'a, String, sse_stream::Sse> {
+    let open = move |last_id: String, _| async move {
+        let request =
+            http.get(url).header("accept", "text/event-stream").header("user-agent", "app/1");
+        let request = request.header("cache-control", "no-cache").header("last-event-id", last_id);
+        Ok(SseStream::from_bytes_stream(request.send().await?.bytes_stream()))
+    };
+    client::resume("0".to_owned(), open, |last_id, event| *last_id = event.id.clone().unwrap())
+}
+
+/// Runs `check` with the recipe and with `plain_events`, on each transport.
+async fn with_each_reqwest_client(
+    path: &str,
+    check: impl AsyncFn(&Address, client::Resuming<'_, String, sse_stream::Sse>),
+) {
+    let (check, mut runs) = (&check, Vec::new());
+    for (is_recipe, version) in VERSIONS.into_iter().flat_map(|it| [(true, it), (false, it)]) {
         for address in Address::both() {
             runs.push(async move {
-                let (http, url) = address.reqwest(version, agent);
-                let events = recipe::events(&http, &url).max_wait(millis(200)).max_retries(1000);
+                let (http, url) = address.reqwest(version);
+                let url = url + path;
+                let subscribe = if is_recipe { recipe::events } else { plain_events };
                 // Without the recipe's own `retry_if`, to show that no ending of ours needs it.
-                follow(&address, events.retry_if(|_| false).map_ok(id)).await;
+                check(&address, subscribe(&http, &url).retry_if(|_| false)).await;
             });
         }
     }
     future::join_all(runs).await;
+}
+
+#[tokio::test]
+async fn reqwest_sees_every_event_once_across_a_drain_a_restart_and_a_forced_stop() {
+    with_each_reqwest_client("/", async |address, events| {
+        follow(address, events.max_wait(millis(200)).max_retries(1000).map_ok(id)).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn reqwest_waits_out_a_drain_with_more_refusals_than_it_has_retries() {
+    with_each_reqwest_client("/later", async |address, events| {
+        let streams = ShutdownManager::close_immediately();
+        let _server = address.serve(&streams);
+        let mut ids = events.max_wait(millis(100)).max_retries(3).map_ok(id);
+        assert_eq!(soon(ids.by_ref().take(2).count()).await, 2);
+        let long_drain = async {
+            streams.drain().await;
+            while streams.report().counts().refused() < 8 {
+                sleep(millis(10)).await;
+            }
+            streams.resume().unwrap();
+            Ok(())
+        };
+        let reading = ids.take(2).try_collect::<Vec<_>>();
+        let (ids, ()) = soon(future::try_join(reading, long_drain)).await.unwrap();
+        assert_eq!(ids, [3, 4]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_recipe_waits_for_the_servers_hint() {
+    let [address, _] = Address::both();
+    let streams = ShutdownManager::builder().retry_after(millis(1500)..=millis(1500)).build();
+    let _server = address.serve(&streams);
+    let (http, url) = address.reqwest(Version::HTTP_11);
+    let mut ids = recipe::events(&http, &url).map_ok(id);
+    assert_eq!(soon(ids.by_ref().take(2).count()).await, 2);
+    let began = Instant::now();
+    streams.drain().await;
+    streams.resume().unwrap();
+    assert_eq!(soon(ids.try_next()).await.unwrap(), Some(3));
+    assert!(began.elapsed() >= millis(1500));
 }
 
 #[tokio::test]
@@ -336,7 +402,7 @@ async fn errors_after(bytes: &'static [u8], version: Version) -> [BoxError; 2] {
     });
     let address = Address::Unix(directory);
     let mut sender = Sender::over(address.connect().await.unwrap(), version).await.unwrap();
-    let (http, url) = address.reqwest(version, None);
+    let (http, url) = address.reqwest(version);
     [
         soon(sender.send(request("GET", version, 0))).await.unwrap_err().into(),
         soon(http.get(url).send()).await.unwrap_err().into(),

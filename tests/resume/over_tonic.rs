@@ -61,18 +61,56 @@ async fn a_handlers_status_is_passed_on_even_with_the_code_of_a_broken_connectio
     }
 }
 
+/// Answers as nginx's `grpc_pass` does when its backend is down, or a limit or a rule forbids the call.
+async fn serve_page(status: u16, page: &'static str) -> String {
+    let response =
+        move || http::Response::builder().status(status).header("content-type", "text/html");
+    serve(move || response().body(page.into()).unwrap()).await
+}
+
+const PAGE: &str = "<html><head><title>From the proxy</title></head></html>";
+
 #[tokio::test]
-async fn a_proxys_unavailable_and_its_error_page_are_retried_to_the_limit() {
-    let unavailable = serve(|| Status::unavailable("no healthy upstream").into_http()).await;
-    // This is what nginx's `grpc_pass` sends when its backend is down.
-    let page = || {
-        let page = http::Response::builder().status(502).header("content-type", "text/html");
-        page.body("<html><head><title>502 Bad Gateway</title></head></html>".into()).unwrap()
-    };
-    for url in [unavailable, serve(page).await] {
+async fn a_proxys_unavailable_and_the_pages_that_mean_it_are_retried_to_the_limit() {
+    let mut urls = vec![serve(|| Status::unavailable("no healthy upstream").into_http()).await];
+    for status in [429, 502, 503, 504] {
+        urls.extend([serve_page(status, PAGE).await, serve_page(status, "").await]);
+    }
+    for url in urls {
         let (_, error, openings) = subscribe(&url, TicksRequest::default()).await;
         assert_eq!((error.is_some(), openings), (true, 3), "{error:?}");
     }
+}
+
+#[tokio::test]
+async fn any_other_page_is_one_error_and_the_end() {
+    for status in [200, 400, 401, 403, 404, 500] {
+        let (_, error, openings) =
+            subscribe(&serve_page(status, PAGE).await, TicksRequest::default()).await;
+        assert!(error.unwrap().to_string().contains(&format!("status: {status}")));
+        assert_eq!(openings, 1, "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_message_that_is_too_large_is_one_error_and_the_end() {
+    let url = serve(|| http::Response::new(chunk(b"\0\x7f\0\0\0and the start of it"))).await;
+    let (_, error, openings) = subscribe(&url, TicksRequest::default()).await;
+    assert_eq!((code(error), openings), (Code::OutOfRange, 1));
+}
+
+#[tokio::test]
+async fn a_deadline_that_a_tonic_server_notices_first_is_retried_to_the_limit() {
+    let url = serve(|| Status::from_error(Box::new(tonic::TimeoutExpired(()))).into_http()).await;
+    let (_, error, openings) = subscribe(&url, TicksRequest::default()).await;
+    assert_eq!((code(error), openings), (Code::Cancelled, 3));
+}
+
+#[test]
+fn the_manual_has_the_recipe_that_is_tested() {
+    let recipe = include_str!("tonic_recipe.rs");
+    let function = &recipe[recipe.find("pub fn").unwrap()..];
+    assert!(include_str!("../../docs/resuming.md").contains(function));
 }
 
 #[tokio::test]

@@ -6,11 +6,16 @@ use stream_shutdown::{BoxError, ShutdownInProgress, client};
 
 pub fn events<'a>(http: &'a reqwest::Client, url: &'a str) -> client::Resuming<'a, String, Sse> {
     let open = move |last_id: String, _hand_over| async move {
-        let mut request = http.get(url).header("accept", "text/event-stream");
+        // A client that asks as a browser does is sent the `shutdown` event, with its retry hint.
+        let mut request = http
+            .get(url)
+            .header("accept", "text/event-stream")
+            .header("cache-control", "no-cache")
+            .header("user-agent", "Mozilla/5.0 (compatible; my-app)");
         if !last_id.is_empty() {
             request = request.header("last-event-id", last_id);
         }
-        let response = request.header("cache-control", "no-cache").send().await?;
+        let response = request.send().await?;
         let events = SseStream::from_bytes_stream(response.error_for_status()?.bytes_stream());
         Ok(events.err_into::<BoxError>().and_then(async |event| {
             let data = event.data.as_deref().filter(|_| event.event.as_deref() == Some("shutdown"));
