@@ -27,6 +27,7 @@ mod successor;
 
 mod auto_traits;
 mod awaiting_the_stop;
+mod beside_grpc;
 mod endless_requests;
 mod finished_answers;
 mod forwarding;

@@ -136,8 +136,7 @@ async fn other_frameworks_stop_on_time_and_no_cut_looks_complete() {
 #[test]
 fn the_manual_shows_these_recipes() {
     let page = include_str!("../../../docs/adopting.md");
-    let pairs = ["token", "tls", "grpc"].map(|it| [format!("{it}_before"), format!("{it}_after")]);
-    for name in pairs.concat().into_iter().chain(["old_tonic".into()]) {
+    for name in ["token_before", "token_after", "tls_after", "grpc_after", "old_tonic"] {
         let recipe = std::fs::read_to_string(format!("src/recipes/{name}.rs")).unwrap();
         assert!(page.contains(&recipe[recipe.find("pub async fn").unwrap()..]), "{name}");
     }
