@@ -285,12 +285,7 @@ impl Run {
         let mut flushes = mem::replace(&mut self.flushes, Running::spawn([]));
         for manager in self.serverless.drain(..) {
             let name = Arc::clone(&manager.as_scope().policy().name);
-            let future = async move {
-                // A server that was spawned, and not registered, still has last bytes to send.
-                manager.flush(manager.as_scope().servers().closed()).await;
-                Ok(manager.as_scope().last_report())
-            };
-            flushes.add(Hook { name, future: future.boxed() });
+            flushes.add(Hook { name, future: flush(manager).map(Ok).boxed() });
         }
         let out_of_time = async {
             sleep(limit).await;
@@ -300,6 +295,18 @@ impl Run {
         // The managers can say more of what they are waiting for than the names of these would.
         finish(flushes, out_of_time, &self.hurried, TOO_SLOW, &Mutex::default()).await
     }
+}
+
+/// Waits for a manager that has no registered server. One that was only spawned still has last bytes to send.
+async fn flush(manager: ShutdownManager) -> ShutdownReport {
+    let (flushing, servers) = (manager.as_scope().begin_flush(), manager.as_scope().servers());
+    manager.flush(servers.closed()).await;
+    if !servers.is_closed() {
+        // It is cutting its connections now, and what is dropped with them may spawn tasks.
+        let _ = timeout(LAST_CHANCE / 2, servers.closed()).await;
+        manager.finish_work().await;
+    }
+    flushing.last_report()
 }
 
 /// Waits for hooks to end. Those that run out of time are dropped, and fail with `cause`. Until then

@@ -33,8 +33,9 @@ pub(super) struct Shard {
     pub(super) pages: Slab<Page<Home>>,
     /// The pages that are not full. Filling the lowest first lets the others empty and be freed.
     with_room: BTreeSet<usize>,
-    /// The page at which closing last stopped, so that a paced close does not start over each time.
-    next_to_close: usize,
+    /// The page at which closing last stopped, so that a paced close does not start over each time. It is
+    /// narrow so that the shard fits three cache lines.
+    next_to_close: u32,
     pub(super) expiries: Expiries,
     pub(super) tally: Tally,
     /// Whether it had open slots, and held ones, at the last count. `None` if nobody wants to know.
@@ -151,13 +152,13 @@ impl Shard {
     pub(super) fn close(&mut self, limit: usize, reason: Reason, wakers: &mut Wakers) -> usize {
         let mut closed = 0;
         while closed < limit && self.tally.open > 0 {
-            let key = self.next_to_close;
+            let key = self.next_to_close as usize;
             match self.pages.get(key).and_then(Page::first_open) {
                 Some(slot) => {
                     wakers.extend(self.end((key, slot), Outcome::Closed(reason)));
                     closed += 1;
                 }
-                None => self.next_to_close = (key + 1) % self.pages.capacity(),
+                None => self.next_to_close = ((key + 1) % self.pages.capacity()) as u32,
             }
         }
         closed

@@ -4,33 +4,14 @@
 
 use std::{mem, slice};
 
-use super::abandoned::Abandoned;
 use super::handle::Scope;
+use super::notes::{Flush, Notes};
 use super::report::ShutdownReport;
 use super::shared::Shared;
 use super::tree::Tree;
 use crate::registry::Waiting;
 use crate::schedule::driver;
 use crate::schedule::plan::Stage;
-
-/// Whether a server or a lifecycle goes on waiting once the streams are closed.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Flush {
-    #[default]
-    NotExpected,
-    Expected,
-    /// It has made its last report.
-    Over,
-}
-
-/// What the last report must say of things that are gone by then, in or below the scope.
-#[derive(Clone, Default)]
-pub(super) struct Notes {
-    /// The oldest few requests that ran out of time.
-    out_of_time: Vec<Waiting>,
-    abandoned: Abandoned,
-    connections_cut: usize,
-}
 
 /// Notes are kept in each scope, from this one up, that is shutting down.
 impl Scope {
@@ -85,20 +66,14 @@ impl Scope {
         }
     }
 
-    /// The report as it stands, with the notes, and with the time since the shutdown began. Whatever is
-    /// unfinished now is abandoned.
-    pub(crate) fn last_report(&self) -> ShutdownReport {
-        // This comes first, so that a task that the report misses is warned of.
-        *self.shared().flush.lock() = Flush::Over;
-        let mut report = ShutdownReport { is_last: true, ..self.report() };
-        let notes = self.shared().notes.lock().clone().unwrap_or_default();
-        let left = mem::replace(&mut report.waiting, notes.out_of_time);
-        Waiting::add_to(&mut report.waiting, &left);
-        report.abandoned.add_requests_of(&notes.abandoned);
-        if let Some(plan) = self.status().plan {
-            report.elapsed = driver::now() - plan.began;
-        }
-        report
+    /// Says that the caller waits for the scope's work, until it takes the last report.
+    pub(crate) fn begin_flush(&self) -> Flushing {
+        let mut flush = self.shared().flush.lock();
+        *flush = match *flush {
+            Flush::UnderWay(others) => Flush::UnderWay(others + 1),
+            _ => Flush::UnderWay(1),
+        };
+        Flushing(self.clone())
     }
 
     /// Whether nobody waits any longer for the scope's work. With no server or lifecycle, a caller of
@@ -112,5 +87,37 @@ impl Scope {
             Some(flush) => flush == Flush::Over,
             None => self.held() <= just_taken,
         }
+    }
+}
+
+/// One server's or lifecycle's wait for the end of a scope's shutdown.
+pub(crate) struct Flushing(Scope);
+
+impl Flushing {
+    /// The report as it stands, with the notes, and with the time since the shutdown began. Whatever is
+    /// unfinished now is abandoned.
+    pub(crate) fn last_report(self) -> ShutdownReport {
+        let scope = self.0.clone();
+        // This comes first, so that a task that the report misses is warned of.
+        drop(self);
+        let mut report = ShutdownReport { is_last: true, ..scope.report() };
+        let notes = scope.shared().notes.lock().clone().unwrap_or_default();
+        let left = mem::replace(&mut report.waiting, notes.out_of_time);
+        Waiting::add_to(&mut report.waiting, &left);
+        report.abandoned.add_requests_of(&notes.abandoned);
+        if let Some(plan) = scope.status().plan {
+            report.elapsed = driver::now() - plan.began;
+        }
+        report
+    }
+}
+
+impl Drop for Flushing {
+    fn drop(&mut self) {
+        let mut flush = self.0.shared().flush.lock();
+        *flush = match *flush {
+            Flush::UnderWay(all @ 2..) => Flush::UnderWay(all - 1),
+            _ => Flush::Over,
+        };
     }
 }

@@ -10,6 +10,7 @@ mod error;
 mod handle;
 mod meters;
 mod node;
+mod notes;
 mod periods;
 mod report;
 mod shared;

@@ -22,7 +22,8 @@ pub(super) type Id = usize;
 /// What a scope has been told itself.
 #[derive(Default)]
 pub(super) struct Orders {
-    pub(super) stop: Option<Plan>,
+    /// Plans are boxed, because there may be a scope for every connection, and few of them are stopping.
+    pub(super) stop: Option<Box<Plan>>,
     /// The stage to be in while there is no stop, in place of running.
     pub(super) base_stage: Option<Stage>,
     pub(super) hand_over: Option<Arc<str>>,
@@ -38,7 +39,7 @@ impl Orders {
         if let (Strength::Shutdown, Some(deadline)) = (new.strength, self.default_deadline) {
             new.deadline = deadline;
         }
-        self.stop = Some(self.stop.map_or(new, |old| old.merge(new)));
+        self.stop = Some(Box::new(self.stop.as_ref().map_or(new, |old| old.merge(new))));
     }
 
     #[cfg(feature = "lifecycle")]
@@ -53,7 +54,7 @@ impl Orders {
 /// A scope's own orders merged with its parent's. This is all that its children depend on.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct InForce {
-    pub(super) plan: Option<Plan>,
+    plan: Option<Box<Plan>>,
     base_stage: Option<Stage>,
     hand_over: Option<Arc<str>>,
     /// The nearest scope, this one included, that was stopped on its own.
@@ -63,6 +64,12 @@ pub(super) struct InForce {
     /// This scope, or one between it and the root, has a limit of its own. Those above it then wait for
     /// its ordinary work only until its deadline.
     has_own_limit: bool,
+}
+
+impl InForce {
+    pub(super) fn plan(&self) -> Option<Plan> {
+        self.plan.as_deref().copied()
+    }
 }
 
 pub(super) struct Node {
@@ -153,10 +160,17 @@ impl Node {
         let (own, policy) = (&self.orders, &self.shared.policy);
         let spread = policy.timing().spread.unwrap_or_default();
         let (inherited, is_clipped) =
-            parent.plan.map(|it| it.for_scope(policy.own, spread, policy.flush_timeout)).unzip();
+            parent.plan().map(|it| it.for_scope(policy.own, spread, policy.flush_timeout)).unzip();
         let follows = inherited.is_some() && own.stop.is_none();
         let in_force = InForce {
-            plan: own.stop.into_iter().chain(inherited).reduce(Plan::merge),
+            plan: own
+                .stop
+                .as_deref()
+                .copied()
+                .into_iter()
+                .chain(inherited)
+                .reduce(Plan::merge)
+                .map(Box::new),
             base_stage: own.base_stage.into_iter().chain(parent.base_stage).min(),
             hand_over: own.hand_over.clone().or_else(|| parent.hand_over.clone()),
             leader: if follows { parent.leader } else { id },
@@ -175,13 +189,13 @@ impl Node {
         mut periods: Vec<u64>,
         turn: &mut Turn,
     ) -> bool {
-        self.stage = match in_force.plan {
+        self.stage = match in_force.plan() {
             None => in_force.base_stage.unwrap_or(Stage::Running),
             Some(plan) if self.stage.is_open() => plan.stage_at(turn.now()),
             // A scope that already refuses streams does not reopen for a readiness delay.
             Some(plan) => plan.stage_at(turn.now()).max(Stage::Draining),
         };
-        if self.in_force.plan.is_some() && in_force.plan.is_none() {
+        if self.in_force.plan().is_some() && in_force.plan().is_none() {
             self.drain_report = None;
         }
         if self.in_force.hand_over != in_force.hand_over {
@@ -202,7 +216,7 @@ impl Node {
     /// A hold keeps a shutdown from ending before its grace period has. It does not affect a drain,
     /// and does not reopen a scope that has finished.
     pub(super) fn is_on_hold(&self) -> bool {
-        let is_final = self.in_force.plan.is_some_and(|plan| plan.strength > Strength::Drain);
+        let is_final = self.in_force.plan().is_some_and(|plan| plan.strength > Strength::Drain);
         self.orders.holds > 0 && is_final && self.stage == Stage::Draining && !self.is_finished
     }
 
@@ -224,7 +238,7 @@ impl Node {
 
     /// What the rest of the crate should see now.
     pub(super) fn status_now(&self, parent_is_complete: bool, turn: &mut Turn) -> Status {
-        let (plan, flush_timeout) = (self.in_force.plan, self.shared.policy.flush_timeout);
+        let (plan, flush_timeout) = (self.in_force.plan(), self.shared.policy.flush_timeout);
         // Admitted work may yet use an empty scope that only follows its parent.
         let is_out_of_use =
             self.orders.stop.is_some() || self.stage == Stage::Closing || parent_is_complete;
@@ -250,7 +264,7 @@ impl Node {
 
     /// When the timer next has something to do for this scope.
     pub(super) fn next_due(&self, turn: &mut Turn) -> Option<Instant> {
-        let plan = self.in_force.plan.filter(|_| !self.is_complete());
+        let plan = self.in_force.plan().filter(|_| !self.is_complete());
         let by_plan = plan.and_then(|plan| match self.stage {
             Stage::Unready => Some(plan.drain_at),
             Stage::Draining => Some(plan.close_at),

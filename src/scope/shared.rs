@@ -4,9 +4,9 @@ use std::iter;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
-use super::ending::{Flush, Notes};
 use super::error::ShutdownInProgress;
 use super::meters::Meters;
+use super::notes::{Flush, Notes};
 use super::status::Status;
 use crate::registry::{Event, Listener, Reason, Registry, Wakers};
 use crate::schedule::plan::Stage;

@@ -41,7 +41,6 @@ use std::time::Duration;
 use slab::Slab;
 use tokio::time::Instant;
 
-use super::ending::Flush;
 use super::error::ControlError;
 use super::meters::Labels;
 use super::node::{Id, InForce, Node, Orders};
@@ -88,7 +87,7 @@ impl Tree {
             // The handles are read after the count. An admission that the count has missed waits for
             // this lock (2), and whoever makes it has a handle until then.
             if node.shared.has_handles() || node.tally.held > 0 || !node.children.is_empty() {
-                let is_watched = node.in_force.plan.is_some() || node.released.is_some();
+                let is_watched = node.in_force.plan().is_some() || node.released.is_some();
                 if node.parent.is_none() && !is_watched && node.shared.has_handles() {
                     node.shared.registry.stop_notifying();
                 }
@@ -121,7 +120,7 @@ impl Tree {
     /// Begins a stop, or tightens the one under way. What takes no time is done when this returns.
     pub(super) fn stop(&mut self, id: Id, strength: Strength, timing: Timing, turn: &mut Turn) {
         let node = &mut self.nodes[id];
-        let (flush_timeout, under_way) = (node.shared.policy.flush_timeout, node.in_force.plan);
+        let (flush_timeout, under_way) = (node.shared.policy.flush_timeout, node.in_force.plan());
         node.orders.add_stop(Plan::new(strength, timing, flush_timeout, under_way, turn.now()));
         node.next_progress_log.get_or_insert(turn.now() + PROGRESS_LOG_EVERY);
         self.refresh(id, turn);
@@ -133,10 +132,10 @@ impl Tree {
         if node.status.is_shutting_down() {
             return Err(ControlError::ShutDown);
         }
-        if node.parent.is_some_and(|parent| self.nodes[parent].in_force.plan.is_some()) {
+        if node.parent.is_some_and(|parent| self.nodes[parent].in_force.plan().is_some()) {
             return Err(ControlError::ParentDraining);
         }
-        if node.in_force.plan.is_some() {
+        if node.in_force.plan().is_some() {
             // Whoever waits for the drain gets the report as it stands.
             let snapshot = self.snapshot(id, turn);
             self.nodes[id].report_cell(Strength::Drain).fill(|| snapshot, &mut turn.wakers);
@@ -162,7 +161,8 @@ impl Tree {
                 self.nodes[id].merge(id, parent.map_or(&InForce::default(), |it| &it.in_force));
 
             let node = &mut self.nodes[id];
-            if is_clipped && node.in_force.plan.is_none() && !mem::replace(&mut has_warned, true) {
+            if is_clipped && node.in_force.plan().is_none() && !mem::replace(&mut has_warned, true)
+            {
                 turn.logs.push((node.name().clone(), Log::Clipped));
             }
             if node.adopt(in_force, periods, turn) {
@@ -189,7 +189,7 @@ impl Tree {
         let (stage, is_complete) = (new.stage, new.stage >= Stage::Drained);
         node.finished_at = is_complete.then(|| turn.now());
         turn.finished.extend(is_complete.then_some(id));
-        let will_flush = *node.shared.flush.lock() == Flush::Expected;
+        let will_flush = node.shared.flush.lock().is_to_come();
         let log = match node.orders.stop.is_some() || node.parent.is_none() {
             true => Log::Stage { stage, will_flush, open: self.open_below(id) },
             false => Log::Followed(stage),
@@ -205,7 +205,7 @@ impl Tree {
     /// Whether work that was admitted in `asker` may start something in this scope. It may until the
     /// scope begins to close, unless the scope was stopped without the asker's.
     pub(super) fn may_start(&self, id: Id, asker: &Shared, turn: &mut Turn) -> bool {
-        let InForce { plan, leader, .. } = self.nodes[id].in_force;
+        let (plan, leader) = (self.nodes[id].in_force.plan(), self.nodes[id].in_force.leader);
         plan.is_none_or(|plan| {
             turn.now() < plan.close_at
                 && self.may_continue(id)
@@ -305,7 +305,7 @@ impl Tree {
     fn close_overdue(&mut self, id: Id, turn: &mut Turn) {
         let node = &self.nodes[id];
         let registry = &node.shared.registry;
-        if node.in_force.plan.is_some_and(|plan| plan.end_at <= turn.now()) {
+        if node.in_force.plan().is_some_and(|plan| plan.end_at <= turn.now()) {
             let reason = if node.status.is_forced() { Reason::Forced } else { Reason::Closed };
             let closed = registry.close(turn.budget, reason, &mut turn.wakers);
             turn.spend(closed);
@@ -350,9 +350,9 @@ impl Tree {
     /// Tells the scope's pacer how many streams it has left to close over a spread.
     fn update_pace(&mut self, id: Id, turn: &mut Turn) {
         let node = &mut self.nodes[id];
-        let (InForce { plan, pacer, .. }, open) = (&node.in_force, node.tally.open);
+        let (plan, pacer, open) = (node.in_force.plan(), node.in_force.pacer, node.tally.open);
         let spreading = plan.filter(|it| node.stage == Stage::Closing && turn.now() < it.end_at);
-        let new = spreading.filter(|_| open > 0).map(|plan| (*pacer, plan.end_at));
+        let new = spreading.filter(|_| open > 0).map(|plan| (pacer, plan.end_at));
         let old = mem::replace(&mut node.paced, new).filter(|&old| Some(old) != new);
         for ((pacer, deadline), open) in old.zip(Some(0)).into_iter().chain(new.zip(Some(open))) {
             let pace = &mut self.nodes[pacer].pace;
@@ -367,7 +367,7 @@ impl Tree {
         let intervals = self.nodes.len().div_ceil(SCOPES_PER_PROGRESS_LOG) as u32;
         let (node, now) = (&mut self.nodes[id], turn.now());
         let is_due = node.next_progress_log.is_none_or(|next| next <= now);
-        let Some(plan) = node.in_force.plan.filter(|_| is_due) else { return };
+        let Some(plan) = node.in_force.plan().filter(|_| is_due) else { return };
         node.next_progress_log = Some(now + PROGRESS_LOG_EVERY * intervals);
 
         let (name, stage, elapsed) = (node.name().clone(), node.status.stage, now - plan.began);

@@ -117,3 +117,41 @@ fn work_that_starts_a_stream_in_an_empty_scope_as_the_root_empties_is_waited_for
         assert_eq!(now(shutdown).unwrap().counts().open(), 0);
     });
 }
+
+#[test]
+fn a_scope_that_is_seen_stopped_admits_nothing_more() {
+    model(|| {
+        let manager = ShutdownManager::with_grace_period(GRACE);
+        let (scope, last) = (manager.scope("a").build(), idle(&manager));
+        manager.shutdown();
+        let dropper = spawn(1, move || drop(last));
+        let had_stopped = now(scope.closed()).is_some();
+        let admission = Admission::StartedBy(manager.as_scope());
+        let ticket = Ticket::admit(scope.as_scope(), admission, Kind::Stream, Location::caller());
+        assert!(!(had_stopped && ticket.is_some()));
+        dropper.join().unwrap();
+    });
+}
+
+#[cfg(feature = "http")]
+#[test]
+fn a_task_that_work_spawns_as_the_stop_begins_is_never_missed() {
+    use crate::scope::LateWork;
+
+    model(|| {
+        let manager = ShutdownManager::close_immediately();
+        let (scope, site) = (manager.scope("a").build(), Location::caller());
+        // With this open, the scope has no other reason to tell the tree of a change.
+        let _stream = idle(&scope);
+        let request = Ticket::admit(manager.as_scope(), Admission::New, Kind::Permit, site);
+        let spawner = beside(&scope, move |scope| {
+            let task = Ticket::for_task(scope.as_scope(), site);
+            drop(request);
+            task
+        });
+        manager.shutdown();
+        assert_eq!(manager.as_scope().status().late_work, LateWork::UnderWay);
+        drop(spawner.join().unwrap());
+        assert!(matches!(manager.as_scope().status().late_work, LateWork::FlushingUntil(_)));
+    });
+}

@@ -12,7 +12,7 @@ use futures::{StreamExt, stream};
 use http::Version;
 use stream_shutdown::lifecycle::{Lifecycle, Phase};
 use stream_shutdown::{Builder, ShutdownManager};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::time::{Instant, sleep};
 use tower::ServiceExt;
 
@@ -304,8 +304,6 @@ async fn the_bill_of_a_cut_answer_is_written_whether_or_not_its_client_reads() {
 
 #[tokio::test(start_paused = true)]
 async fn a_bill_that_only_the_cut_of_a_connection_drops_is_written() {
-    use tokio::io::AsyncReadExt;
-
     let (streams, written) = (readme().build(), Arc::<AtomicUsize>::default());
     let connections = stream_shutdown::http::Connections::new(&streams);
     let (_client, pipe) = tokio::io::duplex(1);
@@ -315,6 +313,47 @@ async fn a_bill_that_only_the_cut_of_a_connection_drops_is_written() {
     let report = connections.flush().await;
     assert_eq!((written.load(Ordering::SeqCst), report.connections_cut()), (1, 1));
     assert_about(report.elapsed(), 7000);
+}
+
+/// A tunnel that owns a bill, and that only the cut of its connection ends.
+async fn open_billed_tunnel(
+    streams: &ShutdownManager,
+    written: &Arc<AtomicUsize>,
+) -> (Memory, DuplexStream) {
+    let (manager, written) = (streams.clone(), written.clone());
+    let tunnel = async move |request: axum::extract::Request| {
+        tokio::spawn(async {
+            let _bill = Bill(manager, written);
+            let upgraded = hyper::upgrade::on(request).await.unwrap();
+            hyper_util::rt::TokioIo::new(upgraded).read_u8().await
+        });
+        (http::StatusCode::SWITCHING_PROTOCOLS, [("upgrade", "echo"), ("connection", "upgrade")])
+    };
+    let server = Memory::http(Router::new().fallback(tunnel), streams);
+    let mut client = server.connect(1024);
+    let request = b"GET / HTTP/1.1\r\nconnection: upgrade\r\nupgrade: echo\r\n\r\n";
+    client.write_all(request).await.unwrap();
+    read_until(&mut client, "\r\n\r\n").await;
+    (server, client)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lifecycle_waits_for_the_bills_of_what_a_server_that_was_only_spawned_has_cut() {
+    let (lifecycle, streams, written) = (Lifecycle::new(), readme().build(), Arc::default());
+    let _tunnel = open_billed_tunnel(&streams, &written).await;
+    streams.register_shutdown(&lifecycle);
+    let report = lifecycle.run_until(sleep(secs(1))).await;
+    assert_eq!(written.load(Ordering::SeqCst), 1, "{report}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_is_not_warned_of_while_another_server_still_waits() {
+    let (streams, written, logs) = (readme().build(), Arc::default(), Logs::capture());
+    let idle = Memory::http(Router::new(), &streams);
+    let (server, _client) = open_billed_tunnel(&streams, &written).await;
+    streams.shutdown();
+    assert!(idle.report().await.elapsed() < server.report().await.elapsed());
+    assert_eq!((written.load(Ordering::SeqCst), logs.take("WARN a task").len()), (1, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -79,6 +79,7 @@ impl Connections {
     /// `accepting` resolves when no more connections can be added.
     pub(super) async fn flush_after(&self, accepting: impl Future<Output = ()>) -> ShutdownReport {
         let scope = self.manager.as_scope();
+        let flushing = scope.begin_flush();
         self.manager.flush(accepting.then(|()| self.open.closed())).await;
         scope.note_requests_left();
         let connections_cut = self.open.receiver_count() + scope.take_connections_cut();
@@ -91,7 +92,7 @@ impl Connections {
             self.settle().await;
             self.manager.finish_work().await;
         }
-        let (report, scope) = (scope.last_report(), &*scope.policy().name);
+        let (report, scope) = (flushing.last_report(), &*scope.policy().name);
         let report = ShutdownReport { connections_cut, ..report };
         catch_panic(|| match report.is_clean() {
             true => tracing::info!(scope, %report, "the server has stopped"),
