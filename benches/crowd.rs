@@ -19,7 +19,8 @@ use stream_shutdown::ShutdownManager;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
-use tokio::signal::unix::{SignalKind, signal};
+#[cfg(unix)]
+use tokio::signal::unix;
 use tokio_util::sync::CancellationToken;
 
 use self::servers::{GrpcClient, proto};
@@ -38,10 +39,13 @@ fn events() -> impl Stream<Item = Result<Event, axum::Error>> {
 }
 
 async fn serve_plain_axum(listener: TcpListener) {
-    let (token, mut sigterm) = (CancellationToken::new(), signal(SignalKind::terminate()).unwrap());
+    #[cfg(unix)]
+    let mut sigterm = unix::signal(unix::SignalKind::terminate()).unwrap();
+    let token = CancellationToken::new();
     let cancelled = token.clone();
     let handler = async move || Sse::new(events().take_until(cancelled.cancelled_owned()));
     let stop = async move {
+        #[cfg(unix)]
         sigterm.recv().await;
         token.cancel();
     };
@@ -120,6 +124,9 @@ async fn stop_under_event_sources(name: &str, last_event: &'static str) -> f64 {
 
 #[tokio::main]
 async fn main() {
+    if cfg!(not(unix)) {
+        return println!("skipped: this benchmark sends SIGTERM, so it needs a Unix");
+    }
     if let Ok(server) = std::env::var("SERVE") {
         return serve(&server).await;
     }

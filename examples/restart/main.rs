@@ -19,9 +19,8 @@ mod socket;
 use axum::serve::ListenerExt;
 use clap::Parser;
 use listenfd::ListenFd;
-use sd_notify::NotifyState;
 use stream_shutdown::BoxError;
-use stream_shutdown::lifecycle::{Lifecycle, LifecycleReport, Phase};
+use stream_shutdown::lifecycle::{Lifecycle, LifecycleReport};
 use tokio::net::TcpListener;
 
 /// Serves its process id at /, numbered events at /events and /ws, POST /echo, and a streamed echo
@@ -44,8 +43,8 @@ async fn main() -> LifecycleReport {
     stream_shutdown::axum::serve(listener, routes::app(), &flags.policy.manager())
         .accept_only_while_running()
         .register_shutdown(&lifecycle);
-    lifecycle.on_ready("systemd", notify(NotifyState::Ready));
-    lifecycle.on_stop(Phase::ANNOUNCE, "systemd", notify(NotifyState::Stopping));
+    #[cfg(unix)]
+    notify_systemd(&lifecycle);
     lifecycle.run().await
 }
 
@@ -59,6 +58,14 @@ fn inherited_socket() -> Result<TcpListener, BoxError> {
     Ok(TcpListener::from_std(listener)?)
 }
 
-async fn notify(state: NotifyState<'static>) -> Result<(), BoxError> {
-    Ok(sd_notify::notify(&[state])?)
+#[cfg(unix)]
+fn notify_systemd(lifecycle: &Lifecycle) {
+    use sd_notify::NotifyState;
+    use stream_shutdown::lifecycle::Phase;
+
+    async fn notify(state: NotifyState<'static>) -> Result<(), BoxError> {
+        Ok(sd_notify::notify(&[state])?)
+    }
+    lifecycle.on_ready("systemd", notify(NotifyState::Ready));
+    lifecycle.on_stop(Phase::ANNOUNCE, "systemd", notify(NotifyState::Stopping));
 }

@@ -39,8 +39,9 @@ async fn a_bad_flag_is_named() {
 async fn a_busy_port_is_named() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
+    let in_use = std::net::TcpListener::bind(address).unwrap_err();
     for example in SERVERS {
         let error = failure(example, &["--listen", &address.to_string()]).await;
-        assert!(error.contains(&format!("cannot listen on {address}")) && error.contains("in use"));
+        assert!(error.contains(&format!("cannot listen on {address}: {in_use}")), "{error}");
     }
 }

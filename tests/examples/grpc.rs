@@ -15,7 +15,7 @@ use crate::stubborn;
 use crate::ticker::proto::Note;
 
 #[tokio::test]
-async fn sigterm_gives_every_message_and_then_unavailable() {
+async fn a_signal_gives_every_message_and_then_unavailable() {
     let mut server = Process::start("grpc", "--grace 0 --flush 600").await;
     let client = Ticker::connect(server.address).await;
     assert_eq!(client.echo("hello", 0).await.unwrap(), "hello");

@@ -1,5 +1,5 @@
-//! The examples, run as processes and stopped by real signals.
-#![cfg(all(unix, feature = "axum-ws", feature = "tonic", feature = "metrics", feature = "tower"))]
+//! The examples, run as processes and stopped by real signals, or on Windows by Ctrl-C.
+#![cfg(all(feature = "axum-ws", feature = "tonic", feature = "metrics", feature = "tower"))]
 
 #[allow(dead_code, reason = "other targets use the rest")]
 #[path = "../support/client.rs"]
@@ -13,6 +13,7 @@ mod grpc_client;
 mod process;
 #[path = "../support/stubborn.rs"]
 mod stubborn;
+#[allow(dead_code, reason = "only its messages are used here")]
 #[path = "../../examples/grpc/service.rs"]
 mod ticker;
 #[allow(dead_code, reason = "other targets use the rest")]

@@ -11,7 +11,7 @@ use crate::process::Process;
 use crate::stubborn;
 
 #[tokio::test]
-async fn sigterm_gives_every_event_then_shutdown_then_a_clean_end() {
+async fn a_signal_gives_every_event_then_shutdown_then_a_clean_end() {
     for (flags, grace) in [("--grace 0", 0), ("--grace 0.3", 300)] {
         let mut server = Process::start("sse", &format!("{flags} --flush 600")).await;
         let mut readers = Vec::new();

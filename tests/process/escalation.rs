@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use crate::client::send;
-use crate::program::Program;
+use crate::program::{ENDED_BY_TERM, Program};
 
 const TWO_SIGNALS_APART: Duration = Duration::from_millis(500);
 const WELL_AFTER_A_FORCE: Duration = Duration::from_millis(2000);
 
+// On Windows, a signal that a process raises is no console event.
+#[cfg(unix)]
 #[tokio::test]
 async fn a_signal_that_is_delivered_twice_does_not_force_and_a_later_ctrl_c_does() {
     for _ in 0..20 {
@@ -46,7 +47,7 @@ async fn the_deadline_is_a_force_and_a_blocking_task_does_not_swallow_the_next_s
     assert_eq!([program.line().await, program.line().await], ["stuck", "hurried: true"]);
     assert!(program.outlives(WELL_AFTER_A_FORCE).await);
     program.signal("TERM").await;
-    assert_eq!(program.exit().await.status.code(), Some(143));
+    assert_eq!(program.exit().await.status.code(), Some(ENDED_BY_TERM));
 }
 
 #[tokio::test]
@@ -55,7 +56,7 @@ async fn a_call_to_force_is_a_force() {
     assert_eq!(program.line().await, "stuck");
     assert!(program.outlives(WELL_AFTER_A_FORCE).await);
     program.signal("TERM").await;
-    assert_eq!(program.exit().await.status.code(), Some(143));
+    assert_eq!(program.exit().await.status.code(), Some(ENDED_BY_TERM));
 }
 
 #[tokio::test]
@@ -71,15 +72,15 @@ async fn signals_that_stopped_one_lifecycle_do_not_count_against_the_next() {
     assert_eq!(program.exit().await.status.code(), Some(0));
 }
 
+#[cfg(unix)]
 #[tokio::test]
 async fn a_request_in_flight_is_answered_although_sigterm_comes_twice() {
     for name in ["server 0", "sample"] {
         let mut program = Program::start_in_a_pod(name).await;
         let address = program.address();
-        let request =
-            tokio::spawn(
-                async move { send(address, "POST", "/slow", &[], "2").await.text().await },
-            );
+        let request = tokio::spawn(async move {
+            crate::client::send(address, "POST", "/slow", &[], "2").await.text().await
+        });
         program.line_with("handling").await;
         program.signal("TERM").await;
         assert!(program.outlives(TWO_SIGNALS_APART).await);

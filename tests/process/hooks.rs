@@ -1,6 +1,6 @@
 //! A lifecycle finishes what it has begun.
 
-use crate::client::{NOISE, assert_complete_until_shutdown, subscribe};
+use crate::client::NOISE;
 use crate::program::{Program, secs};
 
 #[tokio::test]
@@ -26,8 +26,11 @@ async fn a_ctrl_c_after_the_signal_hurries_a_migration() {
     assert!(!exit.has("pool closed"));
 }
 
+#[cfg(unix)]
 #[tokio::test]
 async fn an_announce_hook_that_hangs_leaves_the_streams_their_grace_and_the_save_its_time() {
+    use crate::client::{assert_complete_until_shutdown, subscribe};
+
     // The hook and the pod's delay share one second.
     let program = Program::start_in_a_pod("sample-with-hanging-hook").await;
     let events = subscribe(program.address(), "/events").await;

@@ -8,7 +8,10 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 use crate::client::soon;
-use crate::process::{POD, command};
+use crate::process::{command, send_signal};
+
+/// The exit code of a process that `signal("TERM")` ends. On Windows that sends a Ctrl-C.
+pub const ENDED_BY_TERM: i32 = if cfg!(windows) { 130 } else { 143 };
 
 pub struct Program {
     child: Child,
@@ -29,9 +32,10 @@ impl Program {
         Self::spawn(command("signalled"), arguments).await
     }
 
+    #[cfg(unix)]
     pub async fn start_in_a_pod(arguments: &str) -> Self {
         let mut command = command("signalled");
-        command.env(POD, "127.0.0.1");
+        command.env(crate::process::POD, "127.0.0.1");
         Self::spawn(command, arguments).await
     }
 
@@ -92,8 +96,8 @@ impl Program {
 
     /// Returns a time just before the signal.
     pub async fn signal(&self, name: &str) -> Instant {
-        let (kill, before) = (format!("kill -{name} {}", self.child.id().unwrap()), Instant::now());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        let before = Instant::now();
+        send_signal(&self.child, name).await;
         before
     }
 

@@ -16,6 +16,7 @@ use stream_shutdown::lifecycle::{Lifecycle, Phase};
 use stream_shutdown::{BoxError, ShutdownManager};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
+#[cfg(unix)]
 use tokio::signal::unix::SignalKind;
 use tokio::time::sleep;
 
@@ -81,6 +82,7 @@ async fn run(name: &str, time: Option<Duration>) -> Result<ExitCode, BoxError> {
             ShutdownManager::builder().flush_timeout(secs(1)).build().register_shutdown(&lifecycle);
         }
         "input" | "input-with-bounded-exit" => read_input(),
+        #[cfg(unix)]
         "hangup" => {
             return Ok(lifecycle.run_until_signal_or([SignalKind::hangup()]).await.report());
         }
@@ -92,6 +94,7 @@ async fn run(name: &str, time: Option<Duration>) -> Result<ExitCode, BoxError> {
             streams.closed().await;
             return Ok(ExitCode::SUCCESS);
         }
+        #[cfg(unix)]
         "manager-with-hangup" => {
             let streams = ShutdownManager::with_grace_period(Duration::MAX);
             streams.shutdown_on_signal_or([SignalKind::hangup()])?;

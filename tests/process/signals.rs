@@ -1,16 +1,12 @@
 //! Other signals than the usual two, and signals that come after the stop.
 
-use std::os::unix::process::ExitStatusExt;
-
-use signal_hook::consts::SIGHUP;
-
 use crate::client::NOISE;
-use crate::program::{Program, secs};
+use crate::program::{ENDED_BY_TERM, Program, secs};
 
 #[tokio::test]
 async fn one_more_signal_ends_a_process_whose_runtime_waits_for_input() {
     for name in ["input", "manager-with-input"] {
-        for (signal, code) in [("TERM", 143), ("INT", 130)] {
+        for (signal, code) in [("TERM", ENDED_BY_TERM), ("INT", 130)] {
             let mut program = Program::start(name).await;
             program.signal("TERM").await;
             program.line_with("main returns").await;
@@ -28,8 +24,13 @@ async fn a_runtime_that_is_shut_down_with_a_timeout_needs_no_more_signals() {
     assert!((secs(1)..secs(1) + NOISE).contains(&signalled.elapsed()));
 }
 
+#[cfg(unix)]
 #[tokio::test]
 async fn sighup_is_left_alone_by_default() {
+    use std::os::unix::process::ExitStatusExt;
+
+    use signal_hook::consts::SIGHUP;
+
     // Under `nohup` we ignore SIGHUP, and a child would inherit that. A handler is not inherited.
     let _handler = tokio::signal::unix::signal(SIGHUP.into()).unwrap();
     for name in ["server", "sample"] {
@@ -39,6 +40,7 @@ async fn sighup_is_left_alone_by_default() {
     }
 }
 
+#[cfg(unix)]
 #[tokio::test]
 async fn a_lifecycle_stops_at_an_added_signal_and_still_at_the_usual_ones() {
     for signal in ["HUP", "TERM", "INT"] {
@@ -50,6 +52,7 @@ async fn a_lifecycle_stops_at_an_added_signal_and_still_at_the_usual_ones() {
     }
 }
 
+#[cfg(unix)]
 #[tokio::test]
 async fn an_added_signal_stops_a_manager_with_no_pod_delay_and_only_ctrl_c_forces_it() {
     let mut program = Program::start_in_a_pod("manager-with-hangup").await;
