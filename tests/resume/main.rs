@@ -1,11 +1,12 @@
 //! The client's side of a deploy.
-#![cfg(all(unix, feature = "axum", feature = "client"))]
+#![cfg(all(feature = "axum", feature = "client"))]
 #![cfg_attr(
     not(feature = "tonic"),
     allow(dead_code, reason = "some helpers serve only gRPC tests")
 )]
 
-#[allow(dead_code, reason = "only its `command` is used here")]
+#[cfg(unix)]
+#[allow(dead_code, reason = "these tests have a `Program` in place of its `Process`")]
 #[path = "../support/process.rs"]
 mod process;
 #[cfg(feature = "tonic")]
@@ -18,6 +19,7 @@ mod ticker;
 mod relay;
 
 mod client;
+#[cfg(unix)]
 mod program;
 mod recipe;
 #[cfg(feature = "tonic")]
@@ -26,6 +28,8 @@ mod tonic_recipe;
 // It listens on 127.0.0.2.
 #[cfg(all(target_os = "linux", feature = "tonic"))]
 mod deploys;
+#[cfg(all(unix, feature = "tonic"))]
+mod frozen;
 mod hand_overs;
 mod over_http;
 #[cfg(feature = "tonic")]

@@ -6,13 +6,12 @@
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use axum::Router;
 use axum::body::Body;
 use axum::response::sse::{Event, Sse};
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future, stream};
+use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use http::{HeaderMap, Request, Response, StatusCode, Uri, Version};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -20,12 +19,12 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use sse_stream::SseStream;
 use stream_shutdown::{BoxError, ShutdownInProgress, ShutdownManager, client};
-use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex};
-use tokio::net::{TcpSocket, TcpStream, UnixListener, UnixSocket, UnixStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+#[cfg(unix)]
+use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use tokio_util::either::Either;
 
 use crate::client::{listen, soon};
 use crate::recipe;
@@ -53,27 +52,48 @@ fn app() -> Router {
     })
 }
 
+trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
 /// Where one server after another listens.
 enum Address {
     /// The socket does not listen. It keeps others from taking the port between two servers.
     Tcp(TcpSocket),
-    Unix(TempDir),
+    #[cfg(unix)]
+    Unix(tempfile::TempDir),
 }
 
 impl Address {
-    fn both() -> [Self; 2] {
-        let reserved = Self::bind(([127, 0, 0, 1], 0).into());
-        [Self::Tcp(reserved), Self::Unix(tempfile::tempdir().unwrap())]
+    fn tcp() -> Self {
+        Self::Tcp(Self::bind(([127, 0, 0, 1], 0).into()))
+    }
+
+    /// One of each kind that this system has.
+    fn all() -> Vec<Self> {
+        vec![
+            Self::tcp(),
+            #[cfg(unix)]
+            Self::Unix(tempfile::tempdir().unwrap()),
+        ]
     }
 
     fn bind(address: SocketAddr) -> TcpSocket {
         let socket = TcpSocket::new_v4().unwrap();
+        #[cfg(unix)]
         socket.set_reuseport(true).unwrap();
+        #[cfg(windows)]
+        socket.set_reuseaddr(true).unwrap();
         socket.bind(address).unwrap();
         socket
     }
 
-    fn file(directory: &TempDir) -> PathBuf {
+    fn listen(reserved: &TcpSocket) -> TcpListener {
+        Self::bind(reserved.local_addr().unwrap()).listen(128).unwrap()
+    }
+
+    #[cfg(unix)]
+    fn file(directory: &tempfile::TempDir) -> std::path::PathBuf {
         directory.path().join("socket")
     }
 
@@ -81,9 +101,9 @@ impl Address {
     fn serve<'a>(&'a self, streams: &ShutdownManager) -> impl Future<Output = ()> + use<'a> {
         let server = match self {
             Self::Tcp(reserved) => {
-                let listener = Self::bind(reserved.local_addr().unwrap()).listen(128).unwrap();
-                stream_shutdown::axum::serve(listener, app(), streams)
+                stream_shutdown::axum::serve(Self::listen(reserved), app(), streams)
             }
+            #[cfg(unix)]
             Self::Unix(directory) => {
                 let listener = UnixListener::bind(Self::file(directory)).unwrap();
                 stream_shutdown::axum::serve(listener, app(), streams)
@@ -92,16 +112,18 @@ impl Address {
         let server = tokio::spawn(server);
         async move {
             server.await.unwrap().unwrap();
+            #[cfg(unix)]
             if let Self::Unix(directory) = self {
                 std::fs::remove_file(Self::file(directory)).unwrap();
             }
         }
     }
 
-    async fn connect(&self) -> io::Result<Either<TcpStream, UnixStream>> {
+    async fn connect(&self) -> io::Result<Box<dyn Io>> {
         Ok(match self {
-            Self::Tcp(reserved) => Either::Left(TcpStream::connect(reserved.local_addr()?).await?),
-            Self::Unix(it) => Either::Right(UnixStream::connect(Self::file(it)).await?),
+            Self::Tcp(reserved) => Box::new(TcpStream::connect(reserved.local_addr()?).await?),
+            #[cfg(unix)]
+            Self::Unix(it) => Box::new(UnixStream::connect(Self::file(it)).await?),
         })
     }
 
@@ -112,6 +134,7 @@ impl Address {
         }
         let (builder, host) = match self {
             Self::Tcp(reserved) => (builder, reserved.local_addr().unwrap().to_string()),
+            #[cfg(unix)]
             Self::Unix(it) => (builder.unix_socket(Self::file(it)), "localhost".to_owned()),
         };
         (builder.build().unwrap(), format!("http://{host}"))
@@ -221,7 +244,7 @@ async fn follow_with_hyper(address: &Address, method: &str, version: Version) {
 async fn hyper_sees_every_event_once_across_a_drain_a_restart_and_a_forced_stop() {
     let mut runs = Vec::new();
     for (method, version) in VERSIONS.into_iter().flat_map(|it| [("GET", it), ("POST", it)]) {
-        for address in Address::both() {
+        for address in Address::all() {
             runs.push(async move { follow_with_hyper(&address, method, version).await });
         }
     }
@@ -230,8 +253,7 @@ async fn hyper_sees_every_event_once_across_a_drain_a_restart_and_a_forced_stop(
 
 #[tokio::test]
 async fn a_body_that_is_broken_by_a_reset_is_resumed() {
-    let [tcp, _] = Address::both();
-    follow_with_hyper(&tcp, "GET", Version::HTTP_10).await;
+    follow_with_hyper(&Address::tcp(), "GET", Version::HTTP_10).await;
 }
 
 /// The recipe without a browser's `User-Agent`, which is sent a broken body in place of the `shutdown` event.
@@ -255,7 +277,7 @@ async fn with_each_reqwest_client(
 ) {
     let (check, mut runs) = (&check, Vec::new());
     for (is_recipe, version) in VERSIONS.into_iter().flat_map(|it| [(true, it), (false, it)]) {
-        for address in Address::both() {
+        for address in Address::all() {
             runs.push(async move {
                 let (http, url) = address.reqwest(version);
                 let url = url + path;
@@ -300,7 +322,7 @@ async fn reqwest_waits_out_a_drain_with_more_refusals_than_it_has_retries() {
 
 #[tokio::test]
 async fn the_recipe_waits_for_the_servers_hint() {
-    let [address, _] = Address::both();
+    let address = Address::tcp();
     let streams = ShutdownManager::builder().retry_after(millis(1500)..=millis(1500)).build();
     let _server = address.serve(&streams);
     let (http, url) = address.reqwest(Version::HTTP_11);
@@ -340,7 +362,7 @@ async fn is_resumed_after(error: impl Into<BoxError>) -> bool {
 /// With no parser in between, which would end at the first error, hyper repeats it for ever.
 #[tokio::test]
 async fn a_bare_http2_body_that_is_broken_is_resumed() {
-    let ([address, _], streams) = (Address::both(), ShutdownManager::close_immediately());
+    let (address, streams) = (Address::tcp(), ShutdownManager::close_immediately());
     let _server = address.serve(&streams);
     let address = &address;
     let open = |(), _| async move {
@@ -365,7 +387,7 @@ async fn a_bare_http2_body_that_is_broken_is_resumed() {
 #[tokio::test]
 async fn a_request_on_a_connection_that_the_server_has_closed_is_tried_again() {
     for version in VERSIONS {
-        for address in Address::both() {
+        for address in Address::all() {
             let streams = ShutdownManager::close_immediately();
             let server = address.serve(&streams);
             let mut sender = Sender::over(address.connect().await.unwrap(), version).await.unwrap();
@@ -383,8 +405,8 @@ async fn a_request_on_a_connection_that_the_server_has_closed_is_tried_again() {
 /// The errors of hyper and of reqwest when a server answers a request with `bytes`, and hangs up.
 /// Our servers do these things only in a race, which a test cannot bring about at will.
 async fn errors_after(bytes: &'static [u8], version: Version) -> [BoxError; 2] {
-    let directory = tempfile::tempdir().unwrap();
-    let listener = UnixListener::bind(Address::file(&directory)).unwrap();
+    let reserved = Address::bind(([127, 0, 0, 1], 0).into());
+    let listener = Address::listen(&reserved);
     tokio::spawn(async move {
         loop {
             let (mut connection, _) = listener.accept().await.unwrap();
@@ -400,7 +422,7 @@ async fn errors_after(bytes: &'static [u8], version: Version) -> [BoxError; 2] {
             tokio::spawn(async move { connection.read_to_end(&mut Vec::new()).await });
         }
     });
-    let address = Address::Unix(directory);
+    let address = Address::Tcp(reserved);
     let mut sender = Sender::over(address.connect().await.unwrap(), version).await.unwrap();
     let (http, url) = address.reqwest(version);
     [
@@ -452,6 +474,7 @@ async fn the_callers_own_mistakes_and_errors_that_only_sound_like_hypers_are_pas
     assert!(!is_resumed_after(reqwest::Client::new().get("no url").build().unwrap_err()).await);
 }
 
+#[cfg(unix)]
 #[tokio::test(start_paused = true)]
 async fn a_unix_socket_whose_file_is_absent_for_six_seconds_is_waited_for() {
     let directory = tempfile::tempdir().unwrap();
@@ -460,11 +483,15 @@ async fn a_unix_socket_whose_file_is_absent_for_six_seconds_is_waited_for() {
         std::os::unix::net::UnixStream::connect(file)?;
         Ok(stream::iter([Ok::<_, Infallible>(1)]))
     };
-    let restart = sleep(millis(6000)).map(|()| UnixListener::bind(file).unwrap());
+    let restart = async {
+        sleep(millis(6000)).await;
+        UnixListener::bind(file).unwrap()
+    };
     let (items, _listener) = tokio::join!(read(client::resume(0, open, |_, _| {})), restart);
     assert_eq!(items, "1");
 }
 
+#[cfg(unix)]
 #[tokio::test]
 async fn a_unix_socket_whose_backlog_is_full_is_tried_again() {
     let directory = tempfile::tempdir().unwrap();

@@ -3,10 +3,10 @@
 use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
-use tokio::process::{Child, ChildStdout, Command};
+use tokio::process::{Child, ChildStdout};
 
 use crate::client::soon;
-use crate::process::command;
+use crate::process::{command, send_signal};
 
 pub struct Program {
     child: Child,
@@ -34,8 +34,7 @@ impl Program {
     }
 
     pub async fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        send_signal(&self.child, name).await;
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
