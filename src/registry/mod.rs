@@ -30,5 +30,7 @@ pub(crate) use self::slot::{Kind, Slot};
 pub use self::tally::Reason;
 pub(crate) use self::tally::{Outcome, Tally};
 pub use self::waiting::Waiting;
-pub(crate) use self::waiting::{Describe, MOST_NAMED, Named, WaitsFor};
+#[cfg(feature = "http")]
+pub(crate) use self::waiting::WaitsFor;
+pub(crate) use self::waiting::{Describe, MOST_NAMED, Named};
 pub(crate) use self::wakers::{Wakers, catch_panic, poll_budget};
