@@ -73,7 +73,8 @@ async fn serve(server: &str) {
 /// `last_event` is what the body must have before its clean end.
 async fn event_source(address: SocketAddr, last_event: &'static str) -> Ending {
     let mut socket = TcpStream::connect(address).await.expect("enough file descriptors");
-    let request = "GET / HTTP/1.1\r\naccept: text/event-stream\r\ncache-control: no-cache\r\n\r\n";
+    let request = "GET / HTTP/1.1\r\naccept: text/event-stream\r\ncache-control: no-cache\r\n\
+        user-agent: Mozilla/5.0\r\n\r\n";
     socket.write_all(request.as_bytes()).await.unwrap();
     socket.read_u8().await.unwrap();
     Box::pin(async move {

@@ -119,7 +119,7 @@ fn get(address: SocketAddr, headers: &str, count: u64) {
 async fn call(address: SocketAddr, count: u64) {
     let mut client = GrpcClient::connect(address).await;
     for _ in 0..count {
-        let note = proto::Note { text: "hello".into() };
+        let note = proto::Note { text: "hello".into(), delay_ms: 0 };
         let reply = client.call("Echo", note).await.into_body().collect().await.unwrap();
         assert_eq!(reply.trailers().unwrap()["grpc-status"], "0");
         pause();

@@ -5,6 +5,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{self, LazyLock, MutexGuard, PoisonError};
 use std::thread;
 
+#[cfg(feature = "http")]
+pub(crate) use std::sync::atomic::AtomicBool;
 pub(crate) use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 pub(crate) use futures_util::task::AtomicWaker;

@@ -32,6 +32,6 @@ impl Enter for ShutdownManager {
 
 impl Enter for Permit {
     fn enter(&self) -> Exchange {
-        Exchange::by_hand(self.work().scope(), self.child(Kind::Permit, Location::caller()))
+        Exchange::by_hand(self.scope(), self.child(Kind::Permit, Location::caller()))
     }
 }

@@ -15,7 +15,7 @@ use super::admit::Admit;
 use crate::http::format::websocket::{SERVICE_RESTART, close_reason};
 use crate::http::server::websocket::{self, HandlerEnd, Reader, Writer};
 use crate::scope::ShutdownInProgress;
-use crate::stream::{Permit, RevocableCell, current};
+use crate::stream::{RevocableCell, current};
 
 type Receiver = SplitStream<ws::WebSocket>;
 type Sender = SplitSink<ws::WebSocket, Message>;
@@ -55,23 +55,23 @@ where
     F: Future<Output = ()> + Send + 'static,
 {
     let record = streams.enter().record;
-    if let Some(error) = record.work.error() {
+    if let Some(error) = record.error() {
         record.end_with(&error);
         return error.into_response();
     }
-    websocket::begin(&record);
-    // This keeps the request counted until the handler returns, even if its socket has been cut.
-    let permit = Permit::for_work(&record.work);
+    record.begin_websocket();
+    // The record keeps the request counted until the handler returns, even if its socket has been cut.
     upgrade.on_upgrade(async move |socket| {
         let (sender, receiver) = socket.split();
         let (socket, closer) = websocket::share(receiver, sender);
-        let handler = current::run(permit.work(), async move { handler(WebSocket(socket)).await });
+        let work = record.work();
+        let handler = current::run(&work, async move { handler(WebSocket(socket)).await });
         if record.has_transport() {
             // The connection closes the socket by itself.
             drop(closer);
             handler.await;
         } else {
-            tokio::join!(handler, closer.run(record, pending()));
+            tokio::join!(handler, closer.run(record.clone(), pending()));
         }
     })
 }

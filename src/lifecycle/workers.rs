@@ -18,7 +18,8 @@ use super::hooks::{Hook, HookFuture, Phase, Running};
 use super::report::HookFailure;
 use crate::manager::ShutdownManager;
 use crate::scope::ShutdownInProgress;
-use crate::stream::{Work, current};
+use crate::stream::current;
+use crate::stream::work::{Job, Work};
 
 /// Resolves when a [worker](super::Lifecycle::worker) should stop.
 ///
@@ -75,15 +76,14 @@ pub(super) struct Worker {
 pub(super) struct Workers {
     /// Workers run as admitted work in each registered manager. It is uncounted, because they stop
     /// only after the streams have, and a drain must not wait for them.
-    admitted: Vec<Arc<Work>>,
+    admitted: Vec<Arc<dyn Work>>,
     /// Dropping a phase's guard tells its workers to stop.
     phases: BTreeMap<Phase, (DropGuard, Running)>,
 }
 
 impl Workers {
     pub(super) fn new(managers: &[ShutdownManager]) -> Self {
-        let work =
-            |it: &ShutdownManager| Arc::new(Work::uncounted(it.as_scope(), Location::caller()));
+        let work = |it: &ShutdownManager| Job::uncounted(it.as_scope(), Location::caller());
         Self { admitted: managers.iter().map(work).collect(), phases: BTreeMap::new() }
     }
 

@@ -38,17 +38,6 @@ impl Scope {
         self.note_out_of_time(&report.waiting);
         self.note(|notes| notes.abandoned.add_requests_of(&report.abandoned));
     }
-
-    /// A connection has been cut before its server's flush was over.
-    #[allow(dead_code)]
-    pub(crate) fn note_connection_cut(&self) {
-        self.note(|notes| notes.connections_cut += 1);
-    }
-
-    /// It takes the count, so that two servers of one scope do not both report a connection.
-    pub(crate) fn take_connections_cut(&self) -> usize {
-        self.shared().notes.lock().as_mut().map_or(0, |it| mem::take(&mut it.connections_cut))
-    }
 }
 
 impl Scope {

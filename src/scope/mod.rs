@@ -23,6 +23,8 @@ mod walks;
 
 pub(crate) use self::error::LONGEST_HAND_OVER;
 pub use self::error::{BoxError, ControlError, ShutdownInProgress};
+#[cfg(any(feature = "hyper", feature = "tonic"))]
+pub(crate) use self::handle::Hold;
 pub(crate) use self::handle::Scope;
 #[cfg(feature = "signal")]
 pub(crate) use self::handle::Trigger;

@@ -29,5 +29,4 @@ pub(super) struct Notes {
     /// The oldest few requests that ran out of time.
     pub(super) out_of_time: Vec<Waiting>,
     pub(super) abandoned: Abandoned,
-    pub(super) connections_cut: usize,
 }

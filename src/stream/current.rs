@@ -6,90 +6,98 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::ptr;
 use std::sync::Arc;
 
-use super::work::Work;
+use super::work::{self, Holder, MetBy, Owner, Work};
 use crate::registry::{Kind, Outcome, Site};
 use crate::scope::{Admission, Scope, Ticket};
-
-#[derive(Clone)]
-struct Entered {
-    work: Arc<Work>,
-    /// Whether the code makes the work's output, as a handler does and a task beside it does not.
-    is_called_by_owner: bool,
-}
 
 thread_local! {
     /// The innermost is last. There are several when a lifecycle has several managers, or when one
     /// permit's future runs inside another's.
-    static CURRENT: RefCell<Vec<Entered>> = const { RefCell::new(Vec::new()) };
+    static CURRENT: RefCell<Vec<(Arc<dyn Work>, MetBy)>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Calls code of the work's owner, with `work` as the current work.
-#[cfg_attr(not(feature = "http"), allow(dead_code))]
-pub(crate) fn enter<T>(work: &Arc<Work>, code: impl FnOnce() -> T) -> T {
-    within(Entered { work: work.clone(), is_called_by_owner: true }, code)
-}
-
-fn within<T>(entered: Entered, code: impl FnOnce() -> T) -> T {
-    /// Leaves even if the code panics.
-    struct Leave;
-
-    impl Drop for Leave {
-        fn drop(&mut self) {
-            let _ = CURRENT.try_with(|current| current.borrow_mut().pop());
-        }
-    }
-
-    // `try_with` fails only while the thread is exiting. Nothing is current then.
-    let _ = CURRENT.try_with(|current| current.borrow_mut().push(entered));
-    let _leave = Leave;
+/// Calls code with `work` as the current work. `whose` says whether that code makes the work's output,
+/// as a handler does and a task beside it does not.
+#[inline]
+pub(crate) fn enter<T>(work: Arc<dyn Work>, whose: MetBy, code: impl FnOnce() -> T) -> T {
+    let _entered = Entered::new(work, whose);
     code()
 }
 
+/// Leaves even if the code panics.
+struct Entered;
+
+impl Entered {
+    fn new(work: Arc<dyn Work>, whose: MetBy) -> Self {
+        // `try_with` fails only while the thread is exiting. Nothing is current then.
+        let _ = CURRENT.try_with(|current| current.borrow_mut().push((work, whose)));
+        Self
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        let _ = CURRENT.try_with(|current| current.borrow_mut().pop());
+    }
+}
+
 /// Polls `future` with `work` as the current work.
-pub(crate) async fn run<F: Future>(work: &Arc<Work>, future: F) -> F::Output {
+pub(crate) async fn run<F: Future>(work: &Arc<dyn Work>, future: F) -> F::Output {
     let mut future = pin!(future);
-    let entered = || Entered { work: work.clone(), is_called_by_owner: false };
-    poll_fn(|cx| within(entered(), || future.as_mut().poll(cx))).await
+    poll_fn(|cx| enter(work.clone(), MetBy::Task, || future.as_mut().poll(cx))).await
 }
 
-/// The work that a stream belongs to if it is started now, provided that its output has an owner.
-pub(crate) fn owned_work() -> Option<Arc<Work>> {
-    let innermost = CURRENT.try_with(|current| current.borrow().last().cloned());
-    innermost.ok()??.work.owned_work()
+/// Who must hear of a stream that is started now.
+pub(crate) fn owner() -> Option<Arc<dyn Owner>> {
+    let innermost = CURRENT.try_with(|current| Some(current.borrow().last()?.0.clone()));
+    owner_of(innermost.ok()??)
 }
 
-/// Whether the code that is running was called by this work's owner.
-pub(super) fn is_called_by_owner(work: &Arc<Work>) -> bool {
-    let is_its = |entered: &Entered| entered.is_called_by_owner && Arc::ptr_eq(&entered.work, work);
-    CURRENT.try_with(|current| current.borrow().iter().any(is_its)).unwrap_or(false)
+/// The work's owner, unless that has finished its output.
+pub(super) fn owner_of(work: Arc<dyn Work>) -> Option<Arc<dyn Owner>> {
+    work.owner().filter(|owner| owner.state().is_held_by_its_owner())
+}
+
+/// Whether the code that is running is this owner's own.
+pub(super) fn met_by(owner: &dyn Owner) -> MetBy {
+    let is_its = |(work, whose): &(Arc<dyn Work>, MetBy)| {
+        *whose == MetBy::Owner && ptr::eq(work.state(), owner.state())
+    };
+    match CURRENT.try_with(|current| current.borrow().iter().any(is_its)) {
+        Ok(true) => MetBy::Owner,
+        _ => MetBy::Task,
+    }
 }
 
 /// The innermost is first. It is a copy, because what the caller does may enter other work.
-fn all() -> Vec<Arc<Work>> {
-    let copy = |current: &[Entered]| current.iter().rev().map(|it| it.work.clone()).collect();
-    CURRENT.try_with(|current| copy(&current.borrow())).unwrap_or_default()
+fn all() -> Vec<Arc<dyn Work>> {
+    let copy = |current: &RefCell<Vec<(Arc<dyn Work>, _)>>| {
+        current.borrow().iter().rev().map(|(work, _)| work.clone()).collect()
+    };
+    CURRENT.try_with(copy).unwrap_or_default()
 }
 
 /// Admits a newcomer while the scope is open, and after that only what current work starts.
 pub(crate) fn admit(scope: &Scope, kind: Kind, site: Site) -> Option<Ticket> {
     let admit = |admission: Admission<'_>| Ticket::admit(scope, admission, kind, site);
-    admit(Admission::New)
-        .or_else(|| all().iter().find_map(|work| admit(Admission::StartedBy(&work.scope()))))
+    let started_by = |work: &Arc<dyn Work>| admit(Admission::StartedBy(&work.state().scope()));
+    admit(Admission::New).or_else(|| all().iter().find_map(started_by))
 }
 
 /// Current work that is waiting for a scope's stop. That stop would wait for the work in turn, so the
 /// work does not count until this is dropped.
-pub(crate) struct AwaitingStop(Vec<Arc<Work>>);
+pub(crate) struct AwaitingStop(Vec<Arc<dyn Work>>);
 
 impl AwaitingStop {
     pub(crate) fn new(scope: &Scope) -> Self {
         let mut works = all();
-        works.retain(|work| work.scope().is_within(scope));
+        works.retain(|work| work.state().scope().is_within(scope));
         for work in &works {
-            work.count_as(Outcome::Finished);
-            work.change(|holders| holders.awaited_stops += 1);
+            work.state().count_as(Outcome::Finished);
+            work::hold(work, Holder::AwaitedStop);
         }
         Self(works)
     }
@@ -97,6 +105,8 @@ impl AwaitingStop {
 
 impl Drop for AwaitingStop {
     fn drop(&mut self) {
-        self.0.iter().for_each(|work| work.change(|holders| holders.awaited_stops -= 1));
+        for work in &self.0 {
+            work::release(work, Holder::AwaitedStop);
+        }
     }
 }

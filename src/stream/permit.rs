@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::Location;
 use std::pin::pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use futures_util::future::{self, Either};
 use futures_util::{Stream, StreamExt};
@@ -14,13 +14,13 @@ use super::ending::{Convert, Wrap};
 use super::registration::{Registration, note_refusal};
 use super::revocable::Revocable;
 use super::tracked::Tracked;
-use super::work::Work;
+use super::work::{self, Holder, Job, Owner, Work};
 use crate::registry::{Kind, Site};
 use crate::scope::{Admission, Notice, Scope, ShutdownInProgress, Ticket};
 
 /// Keeps a drain waiting, as an open stream does, until it is dropped or closed.
 ///
-/// The manager cannot stop the work that a permit stands for. At the deadline it signals
+/// The manager cannot stop the work that a permit stands for. At the close it signals
 /// [`closed`](Self::closed), and counts the permit as held until it is dropped. Clones share one
 /// count.
 ///
@@ -35,56 +35,53 @@ use crate::scope::{Admission, Notice, Scope, ShutdownInProgress, Ticket};
 /// # }
 /// ```
 #[must_use = "the work stops counting when its permit is dropped"]
-pub struct Permit(Arc<Work>);
+pub struct Permit(Arc<dyn Work>);
 
 impl Permit {
     /// Admits work if the scope is open, or if current work may start some in it.
     pub(crate) fn new(scope: &Scope, site: Site) -> Result<Self, ShutdownInProgress> {
         let ticket = current::admit(scope, Kind::Permit, site);
         let ticket = ticket.ok_or_else(|| note_refusal(scope.refuse()))?;
-        Ok(Self::of(ticket, site, current::owned_work()))
+        Ok(Self::of(ticket, site, current::owner()))
     }
 
     /// A permit for a task, which belongs to the current request as an admitted one does.
     pub(crate) fn for_task(ticket: Ticket, site: Site) -> Self {
-        Self::of(ticket, site, current::owned_work())
+        Self::of(ticket, site, current::owner())
     }
 
     /// The task has run to its end.
     pub(crate) fn count_as_finished(&self) {
-        self.0.count_as_finished();
+        self.0.state().count_as_finished();
     }
 
-    fn of(ticket: Ticket, site: Site, started_by: Option<Arc<Work>>) -> Self {
-        let parent = started_by.as_ref().map_or_else(Weak::new, Arc::downgrade);
-        Self(Work::for_permit(ticket, site, parent))
+    fn of(ticket: Ticket, site: Site, started_by: Option<Arc<dyn Owner>>) -> Self {
+        Self(Job::for_permit(ticket, site, started_by.as_ref().map(Arc::downgrade)))
     }
 
     #[cfg(feature = "http")]
-    pub(crate) fn work(&self) -> &Arc<Work> {
+    pub(crate) fn work(&self) -> &Arc<dyn Work> {
         &self.0
     }
 
-    /// One more permit for work that has been admitted already.
-    pub(crate) fn for_work(work: &Arc<Work>) -> Self {
-        work.change(|holders| holders.permits += 1);
-        Self(work.clone())
+    pub(crate) fn scope(&self) -> Scope {
+        self.0.state().scope()
     }
 
     /// A ticket in this permit's scope, unless the permit has been closed. It counts no refusal.
     pub(crate) fn child(&self, kind: Kind, site: Site) -> Option<Ticket> {
-        let admit = || Ticket::admit(&self.0.scope(), Admission::Continuing, kind, site);
+        let admit = || Ticket::admit(&self.scope(), Admission::Continuing, kind, site);
         (!self.is_closed()).then(admit).flatten()
     }
 
     /// A permit that outlives its request, as a session's does, serves whichever request is current.
-    fn owned_work(&self) -> Option<Arc<Work>> {
-        current::owned_work().or_else(|| self.0.owned_work())
+    fn owner(&self) -> Option<Arc<dyn Owner>> {
+        current::owner().or_else(|| current::owner_of(self.0.clone()))
     }
 
     fn register(&self, site: Site) -> Result<Registration, ShutdownInProgress> {
-        let ticket = self.child(Kind::Stream, site).ok_or_else(|| self.0.scope().refuse())?;
-        Ok(Registration::new(ticket, self.owned_work()))
+        let ticket = self.child(Kind::Stream, site).ok_or_else(|| self.scope().refuse())?;
+        Ok(Registration::new(ticket, self.owner()))
     }
 
     /// Runs a future under this permit, which is dropped when the future is done.
@@ -109,7 +106,7 @@ impl Permit {
     /// # Ok(()) }
     /// ```
     ///
-    /// The future is not cancelled at the deadline.
+    /// The future is not cancelled at the close.
     ///
     /// # Cancel safety
     ///
@@ -125,7 +122,7 @@ impl Permit {
     }
 
     /// Like [`ShutdownManager::track`](crate::ShutdownManager::track), but admitted even while
-    /// draining, until this permit is closed. The stream has the same deadline, and may outlive the
+    /// draining, until this permit is closed. The stream is closed at the same time, and may outlive the
     /// permit.
     #[track_caller]
     pub fn track<S: Stream>(&self, stream: S) -> Tracked<S> {
@@ -161,15 +158,15 @@ impl Permit {
     pub fn admit(&self) -> Result<Self, ShutdownInProgress> {
         let site = Location::caller();
         let ticket = self.child(Kind::Permit, site);
-        let ticket = ticket.ok_or_else(|| note_refusal(self.0.scope().refuse()))?;
-        Ok(Self::of(ticket, site, self.owned_work()))
+        let ticket = ticket.ok_or_else(|| note_refusal(self.scope().refuse()))?;
+        Ok(Self::of(ticket, site, self.owner()))
     }
 
     /// Whether the work should stop now.
     pub fn is_closed(&self) -> bool {
         // A permit that is left in a container beside its marker does not count, so it is not told of
         // the close. A clone counts, so we ask one.
-        self.clone().0.error().is_some()
+        self.clone().0.state().error().is_some()
     }
 
     /// Waits until the work should stop. A resume does not reopen a closed permit.
@@ -179,7 +176,7 @@ impl Permit {
     /// Cancel safe.
     pub async fn closed(&self) -> ShutdownInProgress {
         // A response that stops at this must not look complete, so its request is told.
-        note_refusal(coop::cooperative(self.clone().0.closed()).await)
+        note_refusal(coop::cooperative(self.clone().0.state().closed()).await)
     }
 
     /// Waits until draining has begun, or this permit is closed, and says how long is left.
@@ -188,9 +185,9 @@ impl Permit {
     ///
     /// Cancel safe.
     pub async fn draining(&self) -> Notice {
-        let scope = self.0.scope();
+        let scope = self.scope();
         let permit = self.clone();
-        match future::select(pin!(scope.draining()), pin!(permit.0.closed())).await {
+        match future::select(pin!(scope.draining()), pin!(permit.0.state().closed())).await {
             Either::Left((notice, _)) => notice,
             Either::Right(_) => coop::cooperative(future::ready(Notice::CLOSING)).await,
         }
@@ -200,7 +197,7 @@ impl Permit {
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Permit")
-            .field("scope", &self.0.scope().policy().name)
+            .field("scope", &self.scope().policy().name)
             .field("closed", &self.is_closed())
             .finish()
     }
@@ -208,13 +205,14 @@ impl fmt::Debug for Permit {
 
 impl Clone for Permit {
     fn clone(&self) -> Self {
-        Self::for_work(&self.0)
+        work::hold(&self.0, Holder::Permit);
+        Self(self.0.clone())
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.change(|holders| holders.permits -= 1);
+        work::release(&self.0, Holder::Permit);
     }
 }
 
@@ -224,20 +222,20 @@ impl Drop for Permit {
 /// kept or cloned along with it. So a permit has been taken on purpose, and keeps a drain waiting,
 /// only while there are more permits than markers.
 #[cfg(feature = "http")]
-pub(crate) struct Marker(Arc<Work>);
+pub(crate) struct Marker(Arc<dyn Work>);
 
 #[cfg(feature = "http")]
 impl Marker {
-    pub(crate) fn with_permit(work: &Arc<Work>) -> (Self, Permit) {
-        work.change(|it| (it.markers, it.permits) = (it.markers + 1, it.permits + 1));
-        (Self(work.clone()), Permit(work.clone()))
+    /// The work must have been made with these two among its holders.
+    pub(crate) fn with_permit(work: Arc<dyn Work>) -> (Self, Permit) {
+        (Self(work.clone()), Permit(work))
     }
 }
 
 #[cfg(feature = "http")]
 impl Clone for Marker {
     fn clone(&self) -> Self {
-        self.0.change(|holders| holders.markers += 1);
+        work::hold(&self.0, Holder::Marker);
         Self(self.0.clone())
     }
 }
@@ -245,6 +243,6 @@ impl Clone for Marker {
 #[cfg(feature = "http")]
 impl Drop for Marker {
     fn drop(&mut self) {
-        self.0.change(|holders| holders.markers -= 1);
+        work::release(&self.0, Holder::Marker);
     }
 }

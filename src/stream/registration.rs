@@ -1,9 +1,9 @@
-//! A stream's ticket, and its link to the work that started it.
+//! A stream's ticket, and its link to the [`Owner`] whose code started it.
 //!
-//! The link keeps two promises to that work's owner, which `tests/loom/links.rs` checks:
+//! The link keeps two promises, which `tests/loom/record.rs` checks:
 //!
-//! 1. A cut is noted in the work before the stream's consumer learns of it. So if the consumer then
-//!    ends the owner's output, the owner finds the cut when it sees that end.
+//! 1. The owner hears of a cut before the stream's consumer does. So if the consumer then ends the
+//!    owner's output, the owner knows of the cut when it sees that end.
 //! 2. The owner hears of the stream's close even if nobody polls the stream.
 
 use std::panic::RefUnwindSafe;
@@ -12,8 +12,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 
 use super::current;
-use super::cuts::Cut;
-use super::work::Work;
+use super::work::{Owner, StreamEvent};
 use crate::registry::{Kind, Listener, Outcome, Reason, Site};
 use crate::schedule::plan::Stage;
 use crate::scope::{Scope, ShutdownInProgress, Ticket};
@@ -29,13 +28,13 @@ impl Registration {
     /// Admits a stream if the scope is open, or if current work may start one in it.
     pub(crate) fn admit(scope: &Scope, site: Site) -> Result<Self, ShutdownInProgress> {
         let ticket = current::admit(scope, Kind::Stream, site).ok_or_else(|| scope.refuse())?;
-        Ok(Self::new(ticket, current::owned_work()))
+        Ok(Self::new(ticket, current::owner()))
     }
 
-    pub(super) fn new(ticket: Ticket, started_by: Option<Arc<Work>>) -> Self {
+    pub(super) fn new(ticket: Ticket, started_by: Option<Arc<dyn Owner>>) -> Self {
         match started_by {
             None => Self::Alone(ticket),
-            Some(work) => Self::Linked(Link::new(ticket, &work)),
+            Some(owner) => Self::Linked(Link::new(ticket, &owner)),
         }
     }
 
@@ -70,11 +69,11 @@ impl Registration {
 
     /// The stream will end with an item of the caller's choice, or quietly, in place of the error.
     pub(super) fn choose_ending(&mut self) {
-        if let Self::Linked(Link { shared, work_closed: work_closed @ None }) = self
-            && let Some(work) = shared.work.upgrade()
+        if let Self::Linked(Link { shared, owner_closed: owner_closed @ None }) = self
+            && let Some(owner) = shared.owner.upgrade()
         {
-            work.with_cuts(|cuts| cuts.own_endings += 1);
-            *work_closed = Some(Box::new(work.listen()));
+            *owner_closed = Some(Box::new(owner.state().listen()));
+            owner.on_stream(StreamEvent::ChoseEnding);
         }
     }
 
@@ -89,39 +88,39 @@ impl Registration {
     pub(super) fn starter(&self) -> Starter {
         match self {
             Self::Alone(_) => Starter::default(),
-            Self::Linked(link) => Starter(link.shared.work.clone()),
+            Self::Linked(link) => Starter(Some(link.shared.owner.clone())),
         }
     }
 }
 
-/// The work that started a stream, if any did.
+/// The owner that started a stream, if any did.
 #[derive(Clone, Default)]
-pub(super) struct Starter(Weak<Work>);
+pub(super) struct Starter(Option<Weak<dyn Owner>>);
 
 impl Starter {
     pub(super) fn current() -> Self {
-        Self(current::owned_work().as_ref().map_or_else(Weak::new, Arc::downgrade))
+        Self(current::owner().as_ref().map(Arc::downgrade))
     }
 
-    /// Tells the starter, and whichever work is polling the stream, that it has been cut short. Call
+    /// Tells the starter, and whichever owner is polling the stream, that it has been cut short. Call
     /// it before the consumer learns of that, since the consumer may swallow the error.
     pub(super) fn note_cut(&self, error: &ShutdownInProgress, has_own_ending: bool) {
-        for work in self.0.upgrade().into_iter().chain(current::owned_work()) {
-            let cut = if has_own_ending { Cut::OwnEnding } else { Cut::Error(error.clone()) };
-            work.with_cuts(|cuts| cuts.note(cut, current::is_called_by_owner(&work)));
+        let starter = self.0.as_ref().and_then(Weak::upgrade);
+        for owner in starter.into_iter().chain(current::owner()) {
+            let met_by = current::met_by(&*owner);
+            owner.on_stream(match has_own_ending {
+                true => StreamEvent::EndedItsOwnWay(met_by),
+                false => StreamEvent::Cut(error.clone(), met_by),
+            });
         }
     }
 }
 
-/// Tells the current work that this error is about to be returned to it.
+/// Tells the current owner that this error is about to be returned to its code.
 pub(super) fn note_refusal(error: ShutdownInProgress) -> ShutdownInProgress {
-    if let Some(work) = current::owned_work() {
-        // The owner can deal with a refusal that it gets itself. One that a task gets may only make
-        // that task stop feeding the output, which is a cut.
-        work.with_cuts(|cuts| match current::is_called_by_owner(&work) {
-            true => cuts.refusal = Some(error.clone()),
-            false => cuts.note(Cut::Error(error.clone()), false),
-        });
+    if let Some(owner) = current::owner() {
+        let met_by = current::met_by(&*owner);
+        owner.on_stream(StreamEvent::Refused(error.clone(), met_by));
     }
     error
 }
@@ -129,13 +128,13 @@ pub(super) fn note_refusal(error: ShutdownInProgress) -> ShutdownInProgress {
 pub(crate) struct Link {
     shared: Arc<SharedLink>,
     /// Only a stream with an ending of its own has this.
-    work_closed: Option<Box<Listener>>,
+    owner_closed: Option<Box<Listener>>,
 }
 
 /// The part of a link that its ticket holds too, as its waker.
 struct SharedLink {
     ticket: Ticket,
-    work: Weak<Work>,
+    owner: Weak<dyn Owner>,
     consumer: AtomicWaker,
     // Relaxed is enough for these two, because they are read only by whoever drops the last handle.
     has_finished: AtomicBool,
@@ -145,24 +144,38 @@ struct SharedLink {
 // `AtomicWaker` lacks this marker, but a panic leaves it and the flags usable.
 impl RefUnwindSafe for SharedLink {}
 
+impl SharedLink {
+    fn tell(&self, event: StreamEvent) {
+        if let Some(owner) = self.owner.upgrade() {
+            owner.on_stream(event);
+        }
+    }
+}
+
 impl Link {
-    fn new(ticket: Ticket, work: &Arc<Work>) -> Self {
-        let (work, (consumer, has_finished, was_closed)) = (Arc::downgrade(work), <_>::default());
-        let shared = Arc::new(SharedLink { ticket, work, consumer, has_finished, was_closed });
+    fn new(ticket: Ticket, owner: &Arc<dyn Owner>) -> Self {
+        let shared = Arc::new(SharedLink {
+            ticket,
+            owner: Arc::downgrade(owner),
+            consumer: AtomicWaker::default(),
+            has_finished: AtomicBool::new(false),
+            was_closed: AtomicBool::new(false),
+        });
         if shared.ticket.park(shared.clone().into(), None).is_ready() {
             shared.wake_by_ref();
         }
-        Self { shared, work_closed: None }
+        Self { shared, owner_closed: None }
     }
 
-    /// A stream with an ending of its own closes with its work, so that the ending can still be given.
-    /// But one that a task of its own polls may have nothing to do with the work's output. That one
+    /// A stream with an ending of its own closes with its owner, so that the ending can still be given.
+    /// But one that a task of its own polls may have nothing to do with the owner's output. That one
     /// closes early only if it is merely waiting for its turn in a spread.
     fn is_closed(&self) -> bool {
-        let SharedLink { ticket, work, .. } = &*self.shared;
-        if let Some(work) = self.work_closed.as_ref().and_then(|_| work.upgrade())
-            && let Some(error) = work.error()
-            && (current::owned_work().is_some_and(|current| Arc::ptr_eq(&current, &work))
+        let SharedLink { ticket, owner, .. } = &*self.shared;
+        if self.owner_closed.is_some()
+            && let Some(owner) = owner.upgrade()
+            && let Some(error) = owner.state().error()
+            && (current::owner().is_some_and(|current| Arc::ptr_eq(&current, &owner))
                 || ticket.scope().stage() == Stage::Closing)
         {
             ticket.count_towards_pace();
@@ -173,7 +186,9 @@ impl Link {
 
     fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.shared.consumer.register(cx.waker());
-        self.work_closed.iter_mut().for_each(|closed| _ = closed.poll_fired(cx));
+        if let Some(owner_closed) = &mut self.owner_closed {
+            let _ = owner_closed.poll_fired(cx);
+        }
         if self.is_closed() { Poll::Ready(()) } else { Poll::Pending }
     }
 }
@@ -182,8 +197,8 @@ impl Drop for Link {
     fn drop(&mut self) {
         // Otherwise the link and its ticket would keep each other alive.
         let _ = self.shared.ticket.park(Waker::noop().clone(), None);
-        if let Some(work) = self.work_closed.as_ref().and_then(|_| self.shared.work.upgrade()) {
-            work.with_cuts(|cuts| cuts.own_endings -= 1);
+        if self.owner_closed.is_some() {
+            self.shared.tell(StreamEvent::GaveUpEnding);
         }
     }
 }
@@ -194,8 +209,8 @@ impl Drop for SharedLink {
             self.ticket.count_as(Outcome::Finished);
         }
         self.ticket.count_towards_pace();
-        if let Some(work) = self.work.upgrade().filter(|_| *self.was_closed.get_mut()) {
-            work.with_cuts(|cuts| cuts.closed_and_held -= 1);
+        if *self.was_closed.get_mut() {
+            self.tell(StreamEvent::Released);
         }
     }
 }
@@ -203,15 +218,16 @@ impl Drop for SharedLink {
 /// The ticket wakes its link when it is closed.
 impl Wake for SharedLink {
     fn wake(self: Arc<Self>) {
-        if let (Some(work), Some(error)) = (self.work.upgrade(), self.ticket.error())
+        if let Some(error) = self.ticket.error()
             && !self.was_closed.swap(true, Ordering::Relaxed)
         {
-            work.with_cuts(|cuts| cuts.closed_and_held += 1);
-            work.owner().into_iter().for_each(|owner| owner.on_close(error.reason()));
+            self.tell(StreamEvent::Closed(error.reason()));
         }
         // The consumer may drop the stream as soon as it wakes, and must then have the last handle.
         let consumer = self.consumer.take();
         drop(self);
-        consumer.into_iter().for_each(Waker::wake);
+        if let Some(consumer) = consumer {
+            consumer.wake();
+        }
     }
 }

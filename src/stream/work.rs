@@ -1,8 +1,12 @@
-//! Work that is not a stream: what every clone of a permit, and the owner of a request, shares.
+//! Work that is not a stream: its ticket, who holds it, and whether it has been closed.
 //!
-//! It has one ticket, which it keeps for as long as its owner holds it or someone has a permit for
-//! it. It takes another only if it is wanted again after that: when a permit is cloned out of a
-//! container that has outlived the owner, or when the work has finished waiting for its own stop.
+//! Every clone of a permit shares one [`Work`]. So does a request, whose record has a [`WorkState`]
+//! inside it. Only this file changes that state.
+//!
+//! 1. Work has at most one ticket, which it keeps for as long as it has a [`Holder`] that wants it. It
+//!    takes another only if it is moved to another scope or is wanted again, and it is counted once.
+//! 2. The error with which it was closed is stored once, and is never cleared.
+//! 3. A close travels one way: from the ticket to this state, and from there to whoever listens.
 
 #![cfg_attr(not(feature = "http"), allow(dead_code))]
 
@@ -10,11 +14,10 @@ use std::any::Any;
 use std::mem;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
-use std::task::Wake;
+use std::task::{Poll, Wake};
 use std::time::Duration;
 
-use super::cuts::Cuts;
-use crate::registry::{Describe, Event, Kind, Listener, Outcome, Reason, Site};
+use crate::registry::{Event, Kind, Listener, Outcome, Reason, Site};
 use crate::schedule::driver;
 use crate::schedule::timer::Timer;
 use crate::scope::{Admission, Scope, ShutdownInProgress, Ticket};
@@ -24,138 +27,171 @@ use crate::sync::Mutex;
 /// are briefly out of step. While there is a marker, they must stay level for this long.
 const MARKERS_SETTLE: Duration = Duration::from_millis(10);
 
-/// Whoever makes some output of the work, such as the response to a request.
-pub(crate) trait Owner: Any + Describe {
-    /// The work has been closed, or one of the streams that it started has.
-    fn on_close(self: Arc<Self>, reason: Reason);
+pub(crate) trait Work: Any + Send + Sync + RefUnwindSafe {
+    fn state(&self) -> &WorkState;
+
+    /// Has the ticket's close call [`Self::on_ticket_closed`]. It is ready if that is too late.
+    fn park(self: Arc<Self>, ticket: &Ticket) -> Poll<()>;
+
+    /// Passes the close on. It may be called more than once.
+    fn on_ticket_closed(self: Arc<Self>);
+
+    /// Who must hear of the streams that are started under this work.
+    fn owner(self: Arc<Self>) -> Option<Arc<dyn Owner>>;
 }
 
-pub(crate) struct Work {
+/// Work that makes some output, as a request makes its response.
+///
+/// It cannot see the streams that its code tracks, because boxes, adapters and channels hide them. Yet
+/// if one is cut short, the output could end there and look complete. So they report to it.
+pub(crate) trait Owner: Work {
+    fn on_stream(self: Arc<Self>, event: StreamEvent);
+}
+
+pub(crate) enum StreamEvent {
+    /// A stream will end with an item of the caller's choice, or quietly, in place of the error.
+    ChoseEnding,
+    /// A stream that had chosen its ending has been dropped.
+    GaveUpEnding,
+    /// A stream has been closed. Nobody may have polled it since.
+    Closed(Reason),
+    /// A stream that was closed has been dropped.
+    Released,
+    /// A stream is about to yield this error.
+    Cut(ShutdownInProgress, MetBy),
+    /// A stream is about to yield the ending that it had chosen.
+    EndedItsOwnWay(MetBy),
+    /// This error is about to be returned in place of a stream or a permit.
+    Refused(ShutdownInProgress, MetBy),
+}
+
+/// Whose code was running. That says how likely it is that a stream was feeding the output.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum MetBy {
+    Owner,
+    /// It may have been forwarding the stream, or may have nothing to do with the output.
+    Task,
+}
+
+/// Someone who has a say in whether work counts.
+#[derive(Clone, Copy)]
+pub(crate) enum Holder {
+    /// The [`Owner`] itself, while it is making its output.
+    Owner,
+    Permit,
+    /// Each cancels out one permit. See [`Marker`](super::permit::Marker).
+    Marker,
+    /// The work is waiting for a stop that would wait for it in turn, so it must not count.
+    AwaitedStop,
+}
+
+/// How many there are of each kind of [`Holder`].
+#[derive(Default)]
+struct Holders([usize; 4]);
+
+impl Holders {
+    fn count(&self, holder: Holder) -> usize {
+        self.0[holder as usize]
+    }
+
+    fn want_a_ticket(&self) -> bool {
+        let has_permit = self.count(Holder::Permit) > self.count(Holder::Marker);
+        (self.count(Holder::Owner) > 0 || has_permit) && self.count(Holder::AwaitedStop) == 0
+    }
+}
+
+pub(crate) struct WorkState {
     site: Site,
-    owner: Option<Weak<dyn Owner>>,
-    /// For a permit that was admitted under owned work, that work. What it starts belongs there.
-    parent: Weak<Work>,
-    state: Mutex<State>,
+    is_owner: bool,
+    locked: Mutex<Locked>,
 }
 
-struct State {
+struct Locked {
     scope: Scope,
     ticket: Option<Ticket>,
-    /// Once it is set, the work is closed for good.
+    /// Whether an earlier ticket has put the work in a report's counts.
+    was_counted: bool,
+    holders: Holders,
     error: Option<ShutdownInProgress>,
     /// It fires at the close, and is made for the first who listens for that.
     closing: Option<Arc<Event>>,
-    holders: Holders,
     settling: Option<Timer>,
-    cuts: Cuts,
 }
 
-/// Who wants the work to count.
-#[derive(Default)]
-pub(crate) struct Holders {
-    pub(crate) has_owner: bool,
-    pub(crate) permits: usize,
-    /// Each cancels out one permit. See [`Marker`](super::permit::Marker).
-    pub(crate) markers: usize,
-    /// How many times over the work is waiting for a stop that would wait for it in turn.
-    pub(crate) awaited_stops: usize,
-}
-
-impl Holders {
-    fn need_ticket(&self) -> bool {
-        (self.has_owner || self.permits > self.markers) && self.awaited_stops == 0
-    }
-}
-
-impl State {
-    fn error(&mut self) -> Option<&ShutdownInProgress> {
+impl Locked {
+    /// A ticket that was refused reads as closed, but its error is not stored, since the work may yet
+    /// be admitted in another scope.
+    fn error(&mut self) -> Option<ShutdownInProgress> {
         if self.error.is_none() {
-            self.error = self.ticket.as_ref().and_then(Ticket::error);
+            let error = self.ticket.as_ref()?.error()?;
+            if error.reason() == Reason::Refused {
+                return Some(error);
+            }
+            self.error = Some(error);
         }
-        self.error.as_ref()
+        self.error.clone()
     }
 
-    /// The caller drops what this returns, once it has released the lock.
-    fn give_up_ticket(&mut self) -> Option<(Ticket, Option<Timer>)> {
-        self.error();
-        Some((self.ticket.take_if(|_| !self.holders.need_ticket())?, self.settling.take()))
+    /// The caller drops the ticket once it has released the lock.
+    fn take_ticket(&mut self) -> Option<Ticket> {
+        self.error = self.error();
+        self.was_counted = true;
+        self.ticket.take()
     }
 }
 
-impl Work {
-    /// Work that has no ticket, and so keeps nothing waiting.
-    pub(crate) fn uncounted(scope: &Scope, site: Site) -> Self {
-        let (ticket, error, closing, holders, settling, cuts) = Default::default();
-        let state = State { scope: scope.clone(), ticket, error, closing, holders, settling, cuts };
-        Self { site, owner: None, parent: Weak::new(), state: Mutex::new(state) }
+impl WorkState {
+    /// The caller puts it in its [`Work`], and then calls [`attach`].
+    pub(crate) fn new(ticket: Ticket, site: Site, holders: &[Holder]) -> Self {
+        let scope = ticket.scope().clone();
+        Self::in_scope(scope, Some(ticket), site, holders)
     }
 
-    /// Work with one permit, which the caller makes.
-    pub(super) fn for_permit(ticket: Ticket, site: Site, parent: Weak<Self>) -> Arc<Self> {
-        let work = Self { parent, ..Self::uncounted(ticket.scope(), site) };
-        work.begin(ticket, Holders { permits: 1, ..Holders::default() })
-    }
-
-    /// Work that its owner holds. A close that comes before the owner exists does not reach it, so the
-    /// owner must then look at [`Self::error`] itself.
-    pub(crate) fn owned(ticket: Ticket, site: Site, owner: Weak<dyn Owner>) -> Arc<Self> {
-        let work = Self { owner: Some(owner), ..Self::uncounted(ticket.scope(), site) };
-        work.begin(ticket, Holders { has_owner: true, ..Holders::default() })
-    }
-
-    fn begin(self, ticket: Ticket, holders: Holders) -> Arc<Self> {
-        let work = Arc::new(self);
-        work.attach(&ticket);
-        let mut state = work.state.lock();
-        (state.ticket, state.holders) = (Some(ticket), holders);
-        drop(state);
-        work
-    }
-
-    /// Has the ticket wake this work when it is closed, and name it in reports.
-    fn attach(self: &Arc<Self>, ticket: &Ticket) {
-        let _ = ticket.park(self.clone().into(), self.owner.clone().map(|owner| owner as _));
+    fn in_scope(scope: Scope, ticket: Option<Ticket>, site: Site, first: &[Holder]) -> Self {
+        let mut holders = Holders::default();
+        for &holder in first {
+            holders.0[holder as usize] += 1;
+        }
+        let is_owner = holders.count(Holder::Owner) > 0;
+        let locked = Locked {
+            scope,
+            ticket,
+            was_counted: false,
+            holders,
+            error: None,
+            closing: None,
+            settling: None,
+        };
+        Self { site, is_owner, locked: Mutex::new(locked) }
     }
 
     pub(crate) fn scope(&self) -> Scope {
-        self.state.lock().scope.clone()
+        self.locked.lock().scope.clone()
     }
 
     /// Whether its scope says that nothing in it ends by itself.
     pub(crate) fn is_endless(&self) -> bool {
-        self.state.lock().scope.policy().is_endless
+        self.locked.lock().scope.policy().is_endless
     }
 
-    pub(crate) fn owner(&self) -> Option<Arc<dyn Owner>> {
-        self.owner.as_ref()?.upgrade()
-    }
-
-    /// The owned work that a stream belongs to if it is started under this work.
-    pub(super) fn owned_work(self: &Arc<Self>) -> Option<Arc<Self>> {
-        let work = if self.owner.is_some() { self.clone() } else { self.parent.upgrade()? };
-        let has_owner = work.state.lock().holders.has_owner;
-        has_owner.then_some(work)
-    }
-
-    /// Reads or changes what is known of the streams that the work has started.
-    pub(crate) fn with_cuts<T>(&self, access: impl FnOnce(&mut Cuts) -> T) -> T {
-        access(&mut self.state.lock().cuts)
+    pub(super) fn is_held_by_its_owner(&self) -> bool {
+        self.locked.lock().holders.count(Holder::Owner) > 0
     }
 }
 
 /// Closing.
-impl Work {
+impl WorkState {
     /// `None` until the work has been closed.
     pub(crate) fn error(&self) -> Option<ShutdownInProgress> {
-        self.state.lock().error().cloned()
+        self.locked.lock().error()
     }
 
     /// Fires at the close. Call it before reading [`Self::error`].
     pub(super) fn listen(&self) -> Listener {
-        self.state.lock().closing.get_or_insert_default().listen()
+        self.locked.lock().closing.get_or_insert_default().listen()
     }
 
-    pub(crate) async fn closed(&self) -> ShutdownInProgress {
+    pub(super) async fn closed(&self) -> ShutdownInProgress {
         loop {
             let closing = self.listen();
             match self.error() {
@@ -166,127 +202,213 @@ impl Work {
     }
 
     /// Closes the work, unless its scope has. It keeps a drain waiting until it is released.
-    pub(crate) fn close(self: &Arc<Self>, error: &ShutdownInProgress) {
-        self.count_as(Outcome::Closed(error.reason()));
-        let mut state = self.state.lock();
-        if state.error().is_none() {
-            state.error = Some(error.clone());
-            drop(state);
-            self.wake_by_ref();
+    pub(crate) fn close(&self, error: &ShutdownInProgress) {
+        let mut locked = self.locked.lock();
+        locked.error = locked.error().or_else(|| Some(error.clone()));
+        if let Some(ticket) = &mut locked.ticket {
+            ticket.count_as(Outcome::Closed(error.reason()));
         }
+    }
+
+    /// Wakes those who listen for the close, and returns its error. It does nothing if the work is open.
+    pub(crate) fn announce_close(&self) -> Option<ShutdownInProgress> {
+        let mut locked = self.locked.lock();
+        let (error, closing) = (locked.error()?, locked.closing.clone());
+        drop(locked);
+        if let Some(closing) = closing {
+            closing.wake();
+        }
+        Some(error)
     }
 }
 
 /// Counting.
-impl Work {
+impl WorkState {
     /// Sets how the work is counted when it is released, unless it has been closed.
     pub(crate) fn count_as(&self, outcome: Outcome) {
-        if let State { ticket: Some(ticket), error: None, .. } = &mut *self.state.lock() {
+        let mut locked = self.locked.lock();
+        if let Locked { ticket: Some(ticket), error: None, was_counted: false, .. } = &mut *locked {
             ticket.count_as(outcome);
         }
     }
 
+    /// The work is counted as finished when it is released, even if it has been closed.
     pub(crate) fn count_as_finished(&self) {
-        if let Some(ticket) = &mut self.state.lock().ticket {
+        if let Locked { ticket: Some(ticket), was_counted: false, .. } = &mut *self.locked.lock() {
             ticket.count_as_finished();
         }
     }
 
+    /// Says whether a stop should wait for the work until its deadline.
     pub(crate) fn set_ordinary(&self, is_ordinary: bool) {
-        let publish = self.state.lock().ticket.as_ref().and_then(|it| it.set_ordinary(is_ordinary));
+        let locked = self.locked.lock();
+        let publish = locked.ticket.as_ref().and_then(|ticket| ticket.set_ordinary(is_ordinary));
+        drop(locked);
         if let Some(publish) = publish {
             publish();
         }
     }
 
     /// From now on the work has a maximum lifetime and metrics.
-    pub(crate) fn become_stream(&self) {
-        let mut state = self.state.lock();
-        // A stream with an ending of its own should reach its lifetime first, so that it can give it.
-        let has_jitter = state.cuts.own_endings == 0;
-        let is_open = state.error().is_none();
-        let ticket = state.ticket.as_mut().filter(|_| is_open);
+    pub(crate) fn become_stream(&self, has_jitter: bool) {
+        let mut locked = self.locked.lock();
+        let is_open = locked.error().is_none();
+        let ticket = locked.ticket.as_mut().filter(|_| is_open);
         let publish = ticket.and_then(|ticket| ticket.become_stream(has_jitter));
-        drop(state);
-        publish.into_iter().for_each(|publish| publish());
-    }
-
-    /// Moves the work to the scope of this ticket. The work has that one before it gives back the one
-    /// that it had, so it is never uncounted.
-    pub(crate) fn move_to(self: &Arc<Self>, ticket: Ticket) {
-        self.attach(&ticket);
-        let mut state = self.state.lock();
-        // A close of the old ticket holds for the new one too. But one scope may admit work that another
-        // scope of its tree has refused.
-        let was_refused = state.error().is_some_and(|error| error.reason() == Reason::Refused);
-        if was_refused && state.scope.is_related_to(ticket.scope()) {
-            state.error = None;
+        drop(locked);
+        if let Some(publish) = publish {
+            publish();
         }
-        let old_scope = mem::replace(&mut state.scope, ticket.scope().clone());
-        let mut old_ticket = state.ticket.replace(ticket);
-        drop(state);
-        old_ticket.iter_mut().for_each(|ticket| ticket.count_as(Outcome::Uncounted));
-        drop((old_ticket, old_scope));
-        self.wake_by_ref();
-        // Another thread may have let go of the work meanwhile.
-        self.change(|_| {});
-    }
-
-    /// Changes who holds the work, and then gives its ticket back or takes one if that calls for it.
-    pub(crate) fn change(self: &Arc<Self>, change: impl FnOnce(&mut Holders)) {
-        let mut state = self.state.lock();
-        change(&mut state.holders);
-        match (state.holders.need_ticket(), state.ticket.is_some()) {
-            (false, true) if state.holders.markers == 0 => {
-                let ticket = state.give_up_ticket();
-                drop(state);
-                ticket.filter(|_| self.owner.is_some()).inspect(|it| it.0.count_towards_pace());
-            }
-            (false, true) => {
-                drop(state);
-                self.give_up_ticket_once_settled();
-            }
-            (true, false) => {
-                drop(state);
-                self.count_again();
-            }
-            _ => {}
-        }
-    }
-
-    fn give_up_ticket_once_settled(self: &Arc<Self>) {
-        let work = self.clone();
-        let timer = Timer::new(driver::now() + MARKERS_SETTLE, move || {
-            let ticket = work.state.lock().give_up_ticket();
-            drop(ticket);
-        });
-        let earlier = self.state.lock().settling.replace(timer);
-        drop(earlier);
-    }
-
-    fn count_again(self: &Arc<Self>) {
-        let (scope, site) = (self.scope(), self.site);
-        let admit = || Ticket::admit(&scope, Admission::Continuing, Kind::Permit, site);
-        let admitted = self.error().is_none().then(admit).flatten();
-        let mut ticket = admitted.unwrap_or_else(|| Ticket::refused(&scope, site));
-        // Its first ticket has counted it already.
-        ticket.count_as(Outcome::Uncounted);
-        self.move_to(ticket);
-    }
-}
-
-/// Passes the close on, if there has been one. The ticket calls this when it is closed.
-impl Wake for Work {
-    fn wake(self: Arc<Self>) {
-        let mut state = self.state.lock();
-        let Some(reason) = state.error().map(ShutdownInProgress::reason) else { return };
-        let closing = state.closing.clone();
-        drop(state);
-        closing.into_iter().for_each(Wake::wake);
-        self.owner().into_iter().for_each(|owner| owner.on_close(reason));
     }
 }
 
 // No foreign code runs under the lock, so a panic cannot leave the state half changed.
-impl UnwindSafe for Work {}
-impl RefUnwindSafe for Work {}
+impl UnwindSafe for WorkState {}
+impl RefUnwindSafe for WorkState {}
+
+/// Has the work's ticket tell it of a close.
+pub(crate) fn attach<W: Work + ?Sized>(work: &Arc<W>) {
+    let locked = work.state().locked.lock();
+    let is_closed = locked.ticket.as_ref().is_some_and(|it| work.clone().park(it).is_ready());
+    drop(locked);
+    if is_closed {
+        work.clone().on_ticket_closed();
+    }
+}
+
+/// Moves the work to the scope of this ticket. The work has that one before it gives back the one that
+/// it had, so it is never uncounted.
+pub(crate) fn move_to<W: Work + ?Sized>(work: &Arc<W>, ticket: Ticket) {
+    let mut locked = work.state().locked.lock();
+    // A close of the old ticket holds for the new one too. But one scope may admit work that another
+    // scope of its tree has refused.
+    let is_same_tree = locked.scope.is_related_to(ticket.scope());
+    if let Some(error) = locked.error()
+        && !(is_same_tree && error.reason() == Reason::Refused)
+    {
+        locked.error = Some(error);
+    }
+    let old_scope = mem::replace(&mut locked.scope, ticket.scope().clone());
+    let old_ticket = locked.ticket.replace(ticket);
+    drop(locked);
+    if let Some(mut old_ticket) = old_ticket {
+        old_ticket.count_as(Outcome::Uncounted);
+    }
+    drop(old_scope);
+    attach(work);
+    // Another thread may have let go of the work meanwhile.
+    change(work, |_| {});
+}
+
+pub(crate) fn hold<W: Work + ?Sized>(work: &Arc<W>, holder: Holder) {
+    change(work, |holders| holders.0[holder as usize] += 1);
+}
+
+pub(crate) fn release<W: Work + ?Sized>(work: &Arc<W>, holder: Holder) {
+    change(work, |holders| holders.0[holder as usize] -= 1);
+}
+
+/// Changes who holds the work, and then gives its ticket back or takes one if that calls for it.
+fn change<W: Work + ?Sized>(work: &Arc<W>, change: impl FnOnce(&mut Holders)) {
+    let state = work.state();
+    let mut locked = state.locked.lock();
+    change(&mut locked.holders);
+    match (locked.holders.want_a_ticket(), locked.ticket.is_some()) {
+        (false, true) if locked.holders.count(Holder::Marker) == 0 => {
+            let ticket = locked.take_ticket();
+            drop(locked);
+            if let Some(ticket) = ticket.filter(|_| state.is_owner) {
+                ticket.count_towards_pace();
+            }
+        }
+        (false, true) => {
+            drop(locked);
+            give_ticket_back_once_settled(work.clone());
+        }
+        (true, false) => {
+            drop(locked);
+            count_again(work);
+        }
+        _ => {}
+    }
+}
+
+#[cold]
+fn give_ticket_back_once_settled<W: Work + ?Sized>(work: Arc<W>) {
+    let weak = Arc::downgrade(&work);
+    let timer = Timer::new(driver::now() + MARKERS_SETTLE, move || {
+        let Some(work) = weak.upgrade() else { return };
+        let mut locked = work.state().locked.lock();
+        let ticket = if locked.holders.want_a_ticket() { None } else { locked.take_ticket() };
+        drop(locked);
+        drop(ticket);
+    });
+    let earlier = work.state().locked.lock().settling.replace(timer);
+    drop(earlier);
+}
+
+#[cold]
+fn count_again<W: Work + ?Sized>(work: &Arc<W>) {
+    let state = work.state();
+    let (scope, site) = (state.scope(), state.site);
+    let admitted = match state.error() {
+        None => Ticket::admit(&scope, Admission::Continuing, Kind::Permit, site),
+        Some(_) => None,
+    };
+    let mut ticket = admitted.unwrap_or_else(|| Ticket::refused(&scope, site));
+    // Its first ticket has counted it already.
+    ticket.count_as(Outcome::Uncounted);
+    move_to(work, ticket);
+}
+
+/// Work that makes no output of its own.
+pub(crate) struct Job {
+    state: WorkState,
+    /// The owner under which it was admitted. What it starts belongs there.
+    started_by: Option<Weak<dyn Owner>>,
+}
+
+impl Job {
+    /// A job with one permit, which the caller makes.
+    pub(super) fn for_permit(
+        ticket: Ticket,
+        site: Site,
+        started_by: Option<Weak<dyn Owner>>,
+    ) -> Arc<dyn Work> {
+        let state = WorkState::new(ticket, site, &[Holder::Permit]);
+        let job = Arc::new(Self { state, started_by });
+        attach(&job);
+        job
+    }
+
+    /// A job that has no ticket, and so keeps nothing waiting.
+    #[cfg(feature = "lifecycle")]
+    pub(crate) fn uncounted(scope: &Scope, site: Site) -> Arc<dyn Work> {
+        let state = WorkState::in_scope(scope.clone(), None, site, &[]);
+        Arc::new(Self { state, started_by: None })
+    }
+}
+
+impl Work for Job {
+    fn state(&self) -> &WorkState {
+        &self.state
+    }
+
+    fn park(self: Arc<Self>, ticket: &Ticket) -> Poll<()> {
+        ticket.park(self.into(), None)
+    }
+
+    fn on_ticket_closed(self: Arc<Self>) {
+        self.state.announce_close();
+    }
+
+    fn owner(self: Arc<Self>) -> Option<Arc<dyn Owner>> {
+        self.started_by.as_ref()?.upgrade()
+    }
+}
+
+impl Wake for Job {
+    fn wake(self: Arc<Self>) {
+        self.on_ticket_closed();
+    }
+}

@@ -151,7 +151,10 @@ where
         let response = ResponseFuture::start(&self.layer, request, None, |request, record| {
             self.inner.call(request.map(|body| RequestBody::new(body, record)))
         });
-        response.map_ok(|response| response.map(ShutdownBody::revocable))
+        response.map_ok(|mut response| {
+            response.body_mut().make_revocable();
+            response
+        })
     }
 }
 

@@ -160,36 +160,40 @@ async fn nothing_is_learnt_from_a_method_that_has_streamed_or_was_slow() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn once_closing_has_begun_a_reply_goes_out_and_a_stream_gets_trailers_only() {
-    // How many messages the body has, when they come, whether it then ends, and whether it is refused.
+async fn once_closing_has_begun_what_is_ready_goes_out_and_a_stream_that_waits_gets_trailers_only()
+{
+    // How many messages the body has, when they come, whether it then ends, and the status after them.
     let cases = [
-        (1, 0, true, false),
-        (1, 20, true, false),
-        (0, 0, false, true),
-        (1, 0, false, true),
-        (2, 0, true, true),
+        (1, 0, true, Some("0")),
+        (1, 20, true, Some("0")),
+        (2, 0, true, Some("0")),
+        (1, 0, false, Some("14")),
+        (0, 0, false, None),
     ];
-    for (messages, delay, has_status, is_refused) in cases {
+    for (messages, delay, has_status, status) in cases {
         let ((writer, response), streams) = (source(GRPC), drained());
         let write = async {
-            sleep(Duration::from_millis(delay)).await;
+            if delay > 0 {
+                sleep(Duration::from_millis(delay)).await;
+            }
             (0..messages).for_each(|_| writer.send(message(b"one")));
             has_status.then(|| writer.send_ok_status());
         };
-        let (mut reader, ()) =
-            tokio::join!(answer(&streams, call("/shop.Orders/New"), response), write);
-        if is_refused {
+        let ((), mut reader) =
+            tokio::join!(biased; write, answer(&streams, call("/shop.Orders/New"), response));
+        if status.is_none() {
             assert_eq!(reader.header("content-type"), Some(GRPC));
             assert_eq!(reader.header("grpc-status"), Some("14"));
             assert_eq!(reader.header("grpc-retry-pushback-ms"), Some("2500"));
             // Otherwise hyper would not end the stream with the headers.
             assert!(reader.body.is_end_stream() && reader.body.size_hint().exact() == Some(0));
         } else {
-            assert_eq!(reader.read().trailer("grpc-status"), Some("0"));
-            assert_eq!((&reader.data, reader.header("grpc-status")), (&message(b"one"), None));
+            assert_eq!(reader.settle().await.trailer("grpc-status"), status);
+            assert_eq!(reader.data, message(b"one").repeat(messages));
+            assert_eq!(reader.header("grpc-status"), None);
         }
         drop(reader);
-        assert_eq!(counts(&streams), [0, 0, 0, u64::from(is_refused), 0]);
+        assert_eq!(counts(&streams), [u64::from(has_status), 0, 0, u64::from(!has_status), 0]);
     }
 }
 
@@ -250,7 +254,8 @@ async fn a_predicate_is_not_asked_while_admission_is_open() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_served_response_loses_keep_alive_only_on_http1_with_a_length_and_no_upgrade() {
+async fn a_served_response_loses_keep_alive_on_http1_unless_it_is_an_upgrade_or_undici_would_miss_a_break()
+ {
     let streams = ShutdownManager::builder().readiness_delay(GRACE).build();
     let page = |request| through(&streams, request, Response::new(Full::<Bytes>::from("page")));
     assert!(!page(get()).headers().contains_key("connection"));
@@ -259,8 +264,25 @@ async fn a_served_response_loses_keep_alive_only_on_http1_with_a_length_and_no_u
     let (_writer, mut sized) = source("text/html");
     sized.headers_mut().insert("content-length", 4.into());
     assert_eq!(through(&streams, get(), sized).headers()["connection"], "close");
-    assert_eq!(ask(&streams, get(), "text/html").await.0.header("connection"), None);
-    assert_eq!(ask(&streams, get(), SSE).await.0.header("connection"), None);
+    let clients: [(&[_], bool); 7] = [
+        (&[KEEP_ALIVE], true),
+        (&[KEEP_ALIVE, ("user-agent", "node")], true),
+        (&[KEEP_ALIVE, ("user-agent", "Apache-HttpClient/5.2.1 (Java/17)")], false),
+        (&[KEEP_ALIVE, ("user-agent", "my-sdk/1 apache-httpasyncclient/5")], false),
+        (&[("connection", "Keep-Alive")], false),
+        (&[("connection", "close")], false),
+        (&[("user-agent", "Python/3.11 aiohttp/3.14")], false),
+    ];
+    for (headers, may_be_undici) in clients {
+        for content_type in ["text/html", SSE] {
+            let (reader, _) = ask(&streams, request("POST", "/", headers), content_type).await;
+            let expected = match may_be_undici {
+                true => [Some("keep-alive"), Some("timeout=0")],
+                false => [Some("close"), None],
+            };
+            assert_eq!(["connection", "keep-alive"].map(|it| reader.header(it)), expected);
+        }
+    }
 
     let mut http2 = get();
     *http2.version_mut() = Version::HTTP_2;
@@ -284,7 +306,10 @@ async fn a_refused_event_stream_loses_keep_alive_unless_it_will_break() {
         let nested = through_both([(&streams).into(), layer.clone()], get(), response);
         for mut reader in [ask(layer, get(), SSE).await.0, Reader::new(nested)] {
             assert_eq!(reader.settle().await.error.is_some(), breaks);
-            assert_eq!(reader.header("connection"), (!breaks).then_some("close"));
+            assert_eq!(
+                reader.header("connection"),
+                Some(if breaks { "keep-alive" } else { "close" })
+            );
         }
     }
 }
@@ -311,23 +336,48 @@ fn the_service_is_ready_when_the_handler_is() {
 
 #[cfg(feature = "lifecycle")]
 #[tokio::test(start_paused = true)]
-async fn while_a_lifecycle_starts_only_probes_reach_their_handlers() {
-    let lifecycle = stream_shutdown::lifecycle::Lifecycle::new();
-    let streams = immediate().register_shutdown(&lifecycle);
-    for (request, is_served) in [
-        (plain_get(), false),
-        (call("/shop.Orders/healthz"), false),
-        (request("GET", "/healthz", &[]), true),
-        (request("GET", "/internal/readyz?verbose", &[]), true),
-        (call("/grpc.health.v1.Health/Check"), true),
-    ] {
-        assert_eq!(ask(&streams, request, "text/plain").await.1, is_served);
+async fn while_a_lifecycle_starts_only_probes_reach_their_handlers_and_the_rest_wait() {
+    const START: Duration = Duration::from_millis(1500);
+    let judge = |verdict| move |it: &_| ShutdownLayer::new(it).while_draining(move |_| verdict);
+    let preflight = request("OPTIONS", "/", &[("access-control-request-method", "GET")]);
+    let cases = [
+        (Verdict::Usual, plain_get(), START),
+        (Verdict::Usual, get(), START),
+        (Verdict::Usual, call("/shop.Orders/healthz"), START),
+        (Verdict::Refuse, preflight, START),
+        (Verdict::Refuse, get(), START),
+        (Verdict::Usual, request("GET", "/healthz", &[]), Duration::ZERO),
+        (Verdict::Usual, request("GET", "/internal/readyz?verbose", &[]), Duration::ZERO),
+        (Verdict::Usual, call("/grpc.health.v1.Health/Check"), Duration::ZERO),
+        (Verdict::Serve, get(), Duration::ZERO),
+    ];
+    for ((verdict, request, waits), succeeds) in
+        cases.iter().flat_map(|case| [(case.clone(), true), (case.clone(), false)])
+    {
+        let lifecycle = stream_shutdown::lifecycle::Lifecycle::new();
+        let streams = immediate().register_shutdown(&lifecycle);
+        lifecycle.on_start(stream_shutdown::lifecycle::Phase::RESOURCES, "migrate", async move {
+            sleep(START).await;
+            if succeeds { Ok(()) } else { Err("no database".into()) }
+        });
+        let (began, ran_at) = (Instant::now(), std::cell::Cell::new(None));
+        let handler = service_fn(async |_| {
+            ran_at.set(Some(began.elapsed()));
+            Ok::<_, Infallible>(Response::new(Full::<Bytes>::from("page")))
+        });
+        let is_plain = request.headers().is_empty();
+        let asking = async {
+            judge(verdict)(&streams).layer(handler).oneshot(request).await.unwrap().status()
+        };
+        let (got, _) = tokio::join!(asking, lifecycle.run_until(sleep(2 * START)));
+        if succeeds || waits.is_zero() {
+            assert_eq!((ran_at.get(), got.as_u16()), (Some(waits), 200));
+        } else {
+            assert_eq!(ran_at.get(), None);
+            assert!(got == StatusCode::SERVICE_UNAVAILABLE || !is_plain);
+            assert_eq!(streams.report().counts().finished(), 0);
+        }
     }
-    assert!(
-        ask(ShutdownLayer::new(&streams).while_draining(|_| Verdict::Serve), get(), "text/plain")
-            .await
-            .1
-    );
 }
 
 #[test]

@@ -159,3 +159,31 @@ async fn a_drain_waits_for_what_follows_a_tracked_stream() {
     assert_eq!(shutdown.await.elapsed(), GRACE / 2);
     assert_eq!(counts(&streams), [2, 0, 0, 0, 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_ending_of_a_side_stream_does_not_hide_a_later_cut() {
+    // The feed is one that the handler has tracked, or one that it knows nothing of.
+    for (is_known, later) in [(true, 0), (true, 1500), (false, 1500)] {
+        let streams = immediate();
+        let (sides, feeds) = (streams.scope("sides").build(), streams.scope("feeds").build());
+        let mut reader = opened(&streams, || {
+            let (sender, receiver) = futures::channel::mpsc::unbounded::<&str>();
+            let track = {
+                let feeds = feeds.clone();
+                move || feeds.track(stream::pending::<()>())
+            };
+            let known = is_known.then(&track);
+            tokio::spawn(async move {
+                known.unwrap_or_else(track).next().await;
+                drop(sender);
+            });
+            stream::select(receiver, sides.track(stream::pending()).end_quietly()).boxed()
+        });
+        sides.shutdown();
+        assert!(!reader.read().ended);
+        sleep(Duration::from_millis(later)).await;
+        if is_known { &feeds } else { &streams }.shutdown();
+        sleep(Duration::from_millis(1)).await;
+        assert_eq!(reader.settle().await.names(), ["shutdown"], "{is_known} {later}");
+    }
+}

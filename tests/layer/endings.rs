@@ -183,21 +183,27 @@ async fn a_body_breaks_only_when_its_last_chunk_is_written() {
 #[tokio::test(start_paused = true)]
 async fn only_an_event_source_gets_a_clean_end() {
     let no_cache = ("cache-control", "no-cache");
-    let clients: [(&str, &[_], bool); 9] = [
-        ("GET", &[("accept", SSE), no_cache], true),
+    let clients: [(&str, &[_], bool); 10] = [
+        ("GET", &[("accept", SSE), no_cache, BROWSER], true),
         (
             "GET",
-            &[("accept", "Text/Event-Stream; q=1"), ("cache-control", "max-age=0, No-Cache")],
+            &[
+                ("accept", "Text/Event-Stream; q=1"),
+                ("cache-control", "max-age=0, No-Cache"),
+                BROWSER,
+            ],
             true,
         ),
+        // This is reqwest, which sends no name.
+        ("GET", &[("accept", SSE), no_cache], false),
         // These are curl, httpx-sse, fetch-event-source and openai's `responses.retrieve`.
         ("GET", &[("accept", "*/*")], false),
-        ("GET", &[("accept", SSE), ("cache-control", "no-store")], false),
-        ("GET", &[("accept", SSE)], false),
+        ("GET", &[("accept", SSE), ("cache-control", "no-store"), BROWSER], false),
+        ("GET", &[("accept", SSE), BROWSER], false),
         ("GET", &[("accept", "application/json")], false),
-        ("GET", &[("accept", "application/json, text/event-stream"), no_cache], false),
+        ("GET", &[("accept", "application/json, text/event-stream"), no_cache, BROWSER], false),
         ("GET", &[], false),
-        ("POST", &[("accept", SSE), no_cache], false),
+        ("POST", &[("accept", SSE), no_cache, BROWSER], false),
     ];
     for (method, headers, is_event_source) in clients {
         let streams = immediate();
@@ -242,7 +248,8 @@ async fn only_firefox_on_another_origin_is_left_to_its_own_delay() {
         [(&[firefox, origin][..], false), (&[firefox], true), (&[chromium, origin], true)]
     {
         let streams = immediate();
-        let headers = [&[("accept", SSE), ("cache-control", "no-cache")], more].concat();
+        let headers =
+            [&[("accept", SSE), ("cache-control", "no-cache")], more, &[BROWSER]].concat();
         let (_writer, mut reader) = open_for(&streams, request("GET", "/", &headers), SSE);
         streams.shutdown();
         let text = reader.read().text();

@@ -95,10 +95,58 @@ async fn a_source_that_is_always_ready_is_ended_within_the_bounds() {
             let flood =
                 stream::repeat(record(content_type, size)).inspect(move |_| tell.send(()).unwrap());
             assert!(closed(content_type, is_before_the_head, flood).await.is_err());
-            let expected = if size == 0 { 4097..=4097 } else { 11..=12 };
+            let expected = if size == 0 { 4097..=4097 } else { 12..=13 };
             assert!(expected.contains(&polls.iter().count()), "{content_type} {size}");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_few_records_may_be_of_any_size() {
+    for content_type in [SSE, NDJSON, GRPC, GRPC_WEB, CONNECT] {
+        for sizes in [&[1_100_000][..], &[10, 3 << 20, 10], &[1 << 20; 3]] {
+            let whole = sizes.iter().map(|&size| record(content_type, size)).collect::<Vec<_>>();
+            for (is_before_the_head, chunk) in [(true, 1 << 24), (true, 200), (false, 1 << 14)] {
+                let chunks = whole.iter().flat_map(|it| it.chunks(chunk)).map(<[u8]>::to_vec);
+                let source = stream::iter(Vec::from_iter(chunks));
+                let body = closed(content_type, is_before_the_head, source).await.ok();
+                assert!(body.is_some_and(|it| it == whole.concat()), "{content_type} {sizes:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_has_yielded_before_the_close_is_still_a_finished_answer() {
+    let records = vec![record(SSE, 100); 900];
+    let yields = async |record| (tokio::task::yield_now().await, record).1;
+    let sources = [
+        tokio_stream::iter(records.clone()).boxed(),
+        stream::iter(records.clone()).then(yields).boxed(),
+    ];
+    for source in sources {
+        let (streams, (request, response)) = (immediate(), exchange(SSE, source));
+        let mut body = answer(&streams, request, response).await.body;
+        for _ in 0..100 {
+            body.frame().await.unwrap().unwrap();
+        }
+        streams.shutdown();
+        assert!(body.collect().await.unwrap().to_bytes() == records[100..].concat());
+        assert_eq!(counts(&streams), [1, 0, 0, 0, 0]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_the_close_one_frame_is_read_before_the_head_and_it_is_sent() {
+    let (tell, polls) = std::sync::mpsc::channel();
+    let three = stream::repeat(record(SSE, 1)).take(3).inspect(move |_| tell.send(()).unwrap());
+    let (streams, (request, response)) =
+        (immediate(), exchange(SSE, three.chain(stream::pending())));
+    streams.shutdown();
+    let mut reader = answer(&streams, request, response).await;
+    assert_eq!((reader.head.status.as_u16(), polls.try_iter().count()), (200, 1));
+    assert!(reader.settle().await.error.is_some());
+    assert_eq!(reader.events().len(), 3);
 }
 
 #[tokio::test(start_paused = true)]
@@ -144,11 +192,11 @@ async fn a_call_whose_body_is_compressed_is_a_stream_that_can_only_break() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_browser_or_a_client_with_no_name_is_taken_for_an_event_source() {
+async fn only_a_browser_is_taken_for_an_event_source() {
     for (agent, ends_cleanly) in [
         ("Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0", true),
         ("mozilla/5.0", true),
-        ("", true),
+        ("", false),
         ("node", false),
         ("Go-http-client/1.1", false),
     ] {

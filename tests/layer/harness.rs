@@ -24,6 +24,9 @@ use crate::events::{self, Event};
 
 pub const SSE: &str = "text/event-stream";
 pub const GRPC: &str = "application/grpc";
+pub const BROWSER: (&str, &str) = ("user-agent", "Mozilla/5.0");
+/// Browsers send this, and so does undici.
+pub const KEEP_ALIVE: (&str, &str) = ("connection", "keep-alive");
 pub const GRACE: Duration = Duration::from_secs(10);
 
 /// Its retry hint is always 2.5 s.
@@ -81,7 +84,7 @@ pub fn request(method: &str, path: &str, headers: &[(&str, &str)]) -> Request<()
 
 /// A GET as an EventSource sends it.
 pub fn get() -> Request<()> {
-    request("GET", "/", &[("accept", SSE), ("cache-control", "no-cache")])
+    request("GET", "/", &[("accept", SSE), ("cache-control", "no-cache"), BROWSER, KEEP_ALIVE])
 }
 
 pub fn plain_get() -> Request<()> {
@@ -221,9 +224,10 @@ impl Reader {
         true
     }
 
+    /// As a server does, it polls again if the body has only yielded.
     pub fn read(&mut self) -> &mut Self {
         for _ in 0..100_000 {
-            if !self.read_one() {
+            if !self.read_one() && (self.ended || !self.was_woken()) {
                 return self;
             }
         }

@@ -113,9 +113,9 @@ async fn closing_time(streams: &ShutdownManager, opening: &[u8], stays: Duration
 }
 
 #[tokio::test(start_paused = true)]
-async fn while_draining_an_http2_client_is_waited_for_until_it_closes_too() {
+async fn an_http2_client_is_waited_for_until_it_closes_too_whatever_the_stage() {
     let (streams, second) = (ShutdownManager::close_immediately(), Duration::from_secs(1));
-    assert_eq!(closing_time(&streams, b"PRI * HTTP/2.0", second).await, Duration::ZERO);
+    assert_eq!(closing_time(&streams, b"PRI * HTTP/2.0", second).await, second);
     streams.drain();
     assert_eq!(closing_time(&streams, b"PRI * HTTP/2.0", second).await, second);
     assert_eq!(closing_time(&streams, &[0x16, 3, 1], second).await, second);

@@ -12,6 +12,7 @@ mod formats;
 mod grpc;
 mod harness;
 mod hidden_cuts;
+mod invariants;
 mod io;
 mod kept_parts;
 #[path = "../support/logs.rs"]

@@ -98,7 +98,7 @@ async fn a_stream_that_ends_or_fails_in_time_gets_no_event() {
     failing.fail("the database is gone");
     assert!(finished.read().ended);
     assert_eq!(finished.text(), "data: last\n\n");
-    assert!(failed.read().error.is_none() && failed.was_woken(), "hyper gets a turn to flush");
+    assert!(!failed.read_one() && failed.was_woken(), "hyper gets a turn to flush");
     assert_eq!(failed.read().error.as_ref().unwrap().to_string(), "the database is gone");
     assert_eq!(failed.text(), "");
     assert_eq!(shutdown.await.elapsed(), Duration::ZERO);
@@ -130,7 +130,7 @@ async fn a_compressed_stream_ends_in_an_error_after_a_turn_to_flush() {
     reader.read();
 
     streams.shutdown();
-    assert!(reader.read().error.is_none() && !reader.ended && reader.was_woken());
+    assert!(!reader.read_one() && !reader.ended && reader.was_woken());
     assert!(reader.settle().await.error.as_ref().unwrap().is::<ShutdownInProgress>());
     assert_eq!(reader.data, [0x1f, 0x8b, b'\n']);
 }

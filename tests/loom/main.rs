@@ -12,12 +12,14 @@ mod scope;
 #[path = "../../src/stream/mod.rs"]
 mod stream;
 
+#[cfg(feature = "http")]
+mod http;
 mod schedule;
 mod sync;
 
-#[cfg(feature = "http")]
-mod links;
 mod models;
+#[cfg(feature = "http")]
+mod record;
 mod scopes;
 mod support;
 mod timers;

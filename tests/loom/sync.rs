@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::task::Waker;
 
 use loom::sync::MutexGuard;
-pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
 #[derive(Debug, Default)]
 pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
@@ -25,6 +25,10 @@ pub(crate) struct AtomicWaker(loom::future::AtomicWaker);
 impl AtomicWaker {
     pub(crate) fn register(&self, waker: &Waker) {
         self.0.register_by_ref(waker);
+    }
+
+    pub(crate) fn wake(&self) {
+        self.0.wake();
     }
 
     pub(crate) fn take(&self) -> Option<Waker> {

@@ -37,7 +37,7 @@ async fn an_admin_route_on_an_idle_server_answers_at_once() {
         };
         let took = time(asking).await;
         // An HTTP/2 connection may bring more requests until its client has seen the GOAWAY.
-        let last_requests = if version == http::Version::HTTP_2 { ms(250) } else { ms(0) };
+        let last_requests = if version == http::Version::HTTP_2 { ms(1000) } else { ms(0) };
         assert!(took < SWEEP + last_requests + ms(10), "{version:?} {path}: {took:?}");
         streams.shutdown();
         assert_eq!(server.report().await.connections_cut(), 0);

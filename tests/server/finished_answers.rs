@@ -1,6 +1,7 @@
 //! What a handler has finished, its client gets, as it does under plain axum.
 
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use futures::{FutureExt, StreamExt, stream};
 use http::{StatusCode, Version};
 use stream_shutdown::Permit;
 use stream_shutdown::ShutdownManager;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tonic::service::Routes;
@@ -88,7 +90,7 @@ async fn so_it_is_under_the_helper_and_a_route_layer_while_a_stream_is_refused()
             .route("/helper", any(async move || stream_shutdown::axum::sse(&finished, one())))
             .route("/layer", any(async move || Sse::new(one())).layer(layer))
             .fallback(async move || {
-                stream_shutdown::axum::sse(&endless, one().chain(stream::pending()))
+                stream_shutdown::axum::sse(&endless, stream::pending::<Event>())
             });
         let server = Memory::http(app, &streams);
         streams.drain();
@@ -102,7 +104,7 @@ async fn so_it_is_under_the_helper_and_a_route_layer_while_a_stream_is_refused()
 }
 
 #[tokio::test]
-async fn grpc_messages_that_are_all_ready_are_the_answer_and_a_stream_that_waits_is_refused() {
+async fn grpc_messages_that_are_ready_are_sent_and_a_stream_is_ended_when_it_waits() {
     for (every_ms, count) in [(0, 0), (0, 1), (0, 500), (300, 2)] {
         let (streams, (tell, mut has_begun)) = (manager(Duration::ZERO), mpsc::unbounded_channel());
         let late = axum::middleware::map_response(move |response: axum::response::Response| {
@@ -116,12 +118,13 @@ async fn grpc_messages_that_are_all_ready_are_the_answer_and_a_stream_that_waits
             Server::start(|it| stream_shutdown::tonic::serve(it, tonic, routes, &streams)).await;
         let client = Ticker::connect(server.address).await;
         let stop = has_begun.recv().map(|_| drop(streams.shutdown()));
-        match tokio::join!(client.ticks(every_ms, Some(count)), stop).0 {
-            Ok(ticks) => {
-                let (read, status) = read_ticks(ticks).await;
-                assert_eq!((every_ms, read, status.is_none()), (0, count.into(), true));
-            }
-            Err(status) => (assert_unavailable(&status, "closed"), assert_eq!(every_ms, 300)).1,
+        let ticks = tokio::join!(client.ticks(every_ms, Some(count)), stop).0.unwrap();
+        let (read, status) = read_ticks(ticks).await;
+        if every_ms == 0 {
+            assert_eq!((read, status.is_none()), (count.into(), true));
+        } else {
+            assert_eq!(read, 1);
+            assert_unavailable(&status.unwrap(), "closed");
         }
     }
 }
@@ -243,4 +246,115 @@ async fn a_stream_that_stops_at_its_permits_close_does_not_look_complete() {
     let mut reply = server.client().await.try_send("POST", "/", &[], "").await.unwrap();
     let is_clean = reply.read_to_end().await.is_ok();
     assert!(reply.status() == 503 || !is_clean, "200 and a clean end: {:?}", reply.data);
+}
+
+#[tokio::test]
+async fn one_large_event_is_the_answer_even_with_no_grace() {
+    let large = || Ok::<_, Infallible>(Event::default().data("x".repeat(1_100_000)));
+    let [plain, ours] = through_a_stop(0, post, move |_| Sse::new(stream::iter([large()]))).await;
+    assert!(ours == plain && ours.0 == 200 && ours.1.len() > 1_100_000, "{}", ours.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_on_its_way_to_a_slow_client_arrives_whole_and_counts_as_finished() {
+    // Each takes longer to read than the flush timeout. The source yields every 32 events.
+    for (events, size) in [(900, 1000), (1, 3_000_000)] {
+        for (version, is_ours) in VERSIONS.map(|it| [(it, false), (it, true)]).concat() {
+            let answer = async move || {
+                let event = move |_| Ok::<_, Infallible>(Event::default().data("x".repeat(size)));
+                Sse::new(tokio_stream::iter(0..events).map(event))
+            };
+            let (app, streams) =
+                (Router::new().fallback(answer), ShutdownManager::close_immediately());
+            let server = Memory::start(|pipes| match is_ours {
+                true => stream_shutdown::axum::serve(PipeListener(pipes), app, &streams).boxed(),
+                false => {
+                    let stop = streams.closed();
+                    let server = axum::serve(PipeListener(pipes), app);
+                    let server = server.with_graceful_shutdown(stop.clone().map(drop));
+                    async { server.await.map(|()| stop.now_or_never().unwrap()) }.boxed()
+                }
+            });
+            // The pipe takes 12 s for the whole answer.
+            let (near, far) = (tokio::io::duplex(8192), server.connect(8192));
+            tokio::spawn(throttle(far, near.1, events * size / 120));
+            let mut client = Client::over(near.0, version).await;
+            let mut reply = client.try_send("POST", "/", &[], "").await.unwrap();
+            sleep(ms(300)).await;
+            streams.shutdown();
+            let took = time(async { reply.read_to_end().await.unwrap() }).await;
+            assert!(took > ms(6000), "{took:?}");
+            assert_eq!(crate::events::whole_events(&reply.data).len(), events);
+            drop((reply, client));
+            let counts = server.report().await.counts();
+            assert_eq!((counts.finished(), counts.closed()), (is_ours.into(), 0), "{version:?}");
+        }
+    }
+}
+
+/// Passes on this many bytes from the server every 100 ms.
+async fn throttle(server: DuplexStream, client: DuplexStream, bytes: usize) {
+    let ((from_server, mut to_server), (mut from_client, mut to_client)) =
+        (tokio::io::split(server), tokio::io::split(client));
+    let slowly = async {
+        let mut from_server = from_server.take(bytes as u64);
+        while tokio::io::copy(&mut from_server, &mut to_client).await.is_ok()
+            && from_server.limit() == 0
+        {
+            sleep(ms(100)).await;
+            from_server.set_limit(bytes as u64);
+        }
+        to_client.shutdown().await
+    };
+    let _ = tokio::join!(slowly, tokio::io::copy(&mut from_client, &mut to_server));
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_the_close_a_source_is_read_no_further_than_under_plain_axum() {
+    let mut taken = Vec::new();
+    for is_ours in [false, true] {
+        let count = Arc::new(AtomicUsize::new(0));
+        let counted = count.clone();
+        let flood = async move || {
+            sleep(ms(100)).await;
+            let count = move |_: &_| _ = counted.fetch_add(1, Ordering::Relaxed);
+            let event = || Ok::<_, Infallible>(Event::default().data("x".repeat(300)));
+            Sse::new(stream::repeat_with(event).inspect(count))
+        };
+        let (app, streams) = (Router::new().fallback(flood), ShutdownManager::close_immediately());
+        let server = Memory::start(|pipes| match is_ours {
+            true => stream_shutdown::axum::serve(PipeListener(pipes), app, &streams).boxed(),
+            false => async { axum::serve(PipeListener(pipes), app).await.map(|_| unreachable!()) }
+                .boxed(),
+        });
+        streams.shutdown_on(sleep(ms(50))).unwrap();
+        let _not_reading = server.ask("POST /").await;
+        sleep(ms(1000)).await;
+        taken.push(count.load(Ordering::Relaxed));
+    }
+    assert!(taken[0] > 0 && taken[1] <= taken[0] + 1, "{taken:?}");
+}
+
+#[tokio::test]
+async fn a_request_that_gets_its_whole_answer_after_the_close_counts_as_finished() {
+    let (streams, (tell, mut has_begun)) = (manager(Duration::ZERO), mpsc::unbounded_channel());
+    let slow = async move || (tell.send(()).unwrap(), sleep(ms(200)).await, "paid").2;
+    let server = Server::axum(Router::new().fallback(slow), &streams).await;
+    let stop = has_begun.recv().map(|_| drop(streams.shutdown()));
+    let (response, ()) = tokio::join!(post(format!("http://{}/", server.address)).send(), stop);
+    assert_eq!(response.unwrap().text().await.unwrap(), "paid");
+    let counts = server.report().await.counts();
+    assert_eq!((counts.finished(), counts.closed()), (1, 0));
+}
+
+#[tokio::test]
+async fn reqwest_with_an_event_sources_headers_sees_a_cut_as_a_broken_body() {
+    let streams = manager(Duration::ZERO);
+    let app = Router::new().fallback(async || Sse::new(three_events()));
+    let server = Server::axum(app, &streams).await;
+    let request = client().get(format!("http://{}/", server.address));
+    let request = request.header("accept", "text/event-stream").header("cache-control", "no-cache");
+    let response = request.send().await.unwrap();
+    streams.shutdown();
+    assert!(response.text().await.is_err());
 }

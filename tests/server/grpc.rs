@@ -223,7 +223,7 @@ async fn a_closed_calls_request_stream_yields_the_error_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn grpc_web_ends_with_unavailable_in_its_body_and_is_then_refused() {
+async fn grpc_web_ends_with_unavailable_in_its_body_before_and_after_the_close() {
     for content_type in ["application/grpc-web+proto", "application/grpc-web-text"] {
         for is_under_axum in [false, true] {
             let streams = manager(Duration::ZERO);
@@ -259,7 +259,9 @@ async fn grpc_web_ends_with_unavailable_in_its_body_and_is_then_refused() {
             stream.read_to_end().await.unwrap();
             assert!(body(&stream.data).contains("grpc-status:14\r\n"));
 
-            assert_eq!(call("Ticks").await.response.headers()["grpc-status"], "14");
+            let mut late = call("Ticks").await;
+            late.read_to_end().await.unwrap();
+            assert!(body(&late.data).contains("grpc-status:14\r\n"));
             let mut reply = call("Echo").await;
             reply.read_to_end().await.unwrap();
             assert!(body(&reply.data).contains("grpc-status:0\r\n"));

@@ -126,7 +126,7 @@ async fn a_connection_has_time_for_one_more_request_and_not_two() {
     let mut client = server.ask("GET /").await;
     streams.shutdown();
     sleep(ms(200)).await;
-    assert!(!ask(&mut client, "GET /chunked").await.contains("connection"));
+    assert!(ask(&mut client, "GET /chunked").await.contains("connection: close"));
     read_until(&mut client, "0\r\n\r\n").await;
     assert_about(time(read_rest(client)).await, 0);
 }
@@ -231,7 +231,9 @@ async fn a_connection_that_carries_streamed_answers_is_closed_so_that_its_client
         let mut client = server.connect(1024);
         let asking = async {
             sleep(ms((2000_i64 + asked_at) as u64)).await;
-            assert!(!ask(&mut client, "POST /").await.contains("connection"));
+            // undici sends this, and so is not told `Connection: close`.
+            client.write_all(b"POST / HTTP/1.1\r\nconnection: keep-alive\r\n\r\n").await.unwrap();
+            assert!(!read_until(&mut client, "\r\n\r\n").await.contains("close"));
             assert!(read_rest(client).await.ends_with("part\r\n0\r\n\r\n"));
         };
         let drain = async { (sleep(ms(2000)).await, streams.drain()) };

@@ -96,7 +96,8 @@ impl Memory {
     }
 }
 
-pub const AS_EVENT_SOURCE: &str = "accept: text/event-stream\r\ncache-control: no-cache\r\n";
+pub const AS_EVENT_SOURCE: &str =
+    "accept: text/event-stream\r\ncache-control: no-cache\r\nuser-agent: Mozilla/5.0\r\n";
 
 /// A GET is sent as a browser's EventSource would send it.
 pub fn head(method_and_path: &str) -> Vec<u8> {

@@ -180,8 +180,9 @@ async fn a_spread_is_even_when_handlers_track_their_streams() {
         let app = Router::new().fallback(answer).layer(ShutdownLayer::new(&streams));
         let ended = Arc::new(AtomicUsize::new(0));
         for _ in 0..CLIENTS {
-            let request = Request::get("/").header(EVENT_SOURCE[0].0, EVENT_SOURCE[0].1);
-            let request = request.header(EVENT_SOURCE[1].0, EVENT_SOURCE[1].1).body(Body::empty());
+            let request = (EVENT_SOURCE.into_iter())
+                .fold(Request::get("/"), |request, (name, value)| request.header(name, value))
+                .body(Body::empty());
             let body = app.clone().oneshot(request.unwrap()).await.unwrap().into_body();
             let ended = ended.clone();
             let read = axum::body::to_bytes(body, usize::MAX);

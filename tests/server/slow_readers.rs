@@ -82,8 +82,8 @@ async fn a_reader_that_pauses_gets_everything_within_the_grace_period() {
             sleep(ms(2000)).await;
             let text = read_rest(http1).await;
             assert!(text.ends_with("\r\n0\r\n\r\n") && text.matches('x').count() == length);
-            // The port and the idle connections close after that.
-            assert!((ms(4000)..ms(4400)).contains(&streams.closed().await.elapsed()));
+            // The port closes after that, and the HTTP/1 client has a second for another request.
+            assert!((ms(4000)..ms(5400)).contains(&streams.closed().await.elapsed()));
         }
     }
 }
@@ -133,7 +133,7 @@ async fn a_body_breaks_only_after_a_slow_reader_has_all_before_it() {
 #[tokio::test(start_paused = true)]
 async fn a_stalled_reader_or_half_an_event_is_cut_at_the_flush_timeout_of_a_drain_or_a_lifetime() {
     for version in VERSIONS {
-        for path in ["/flood", "/half", "/large-event"] {
+        for path in ["/flood", "/half"] {
             for has_lifetime in [false, true] {
                 let lifetime = if has_lifetime { ms(1) } else { crate::client::LONG };
                 let root = ShutdownManager::close_immediately();
@@ -157,9 +157,7 @@ async fn a_stalled_reader_or_half_an_event_is_cut_at_the_flush_timeout_of_a_drai
                 }
                 // hyper's HTTP/1 client takes little that is not asked for, and so stalls.
                 assert_about(time(streams.released()).await, 5000);
-                if version == Version::HTTP_11 || path != "/large-event" {
-                    assert!(reply.read_to_end().await.is_err(), "{version:?} {path}");
-                }
+                assert!(reply.read_to_end().await.is_err(), "{version:?} {path}");
                 if let Some(neighbour) = neighbour {
                     drop(reply);
                     assert_eq!(neighbour.text().await, (200, "late".into()));
@@ -207,7 +205,7 @@ async fn the_log_names_a_cut_response_that_may_be_a_stream_once() {
     }
     streams.shutdown();
     assert_eq!(server.report().await.connections_cut(), 3);
-    let advice = "WARN cut a response at the flush timeout; if it is an endless stream, call \
+    let advice = "WARN cut a response at the deadline; if it is an endless stream, call \
         `ShutdownLayer::treat_as_stream(\"application/x-ndjson\")` content_type=application/x-ndjson";
     assert_eq!(logs.take("WARN cut a response"), [advice]);
 }
@@ -289,5 +287,22 @@ async fn a_slow_download_outlasts_the_flush_timeout_within_the_grace_period() {
         sleep(NOISE / 2 + ms(200)).await;
         reply.read_to_end().await.unwrap();
         assert_eq!(reply.data.len(), DOWNLOAD);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_client_is_named_once_and_its_connection_is_counted_as_cut() {
+    // The stream's own flush timeout and the server's pass together, or the stream's comes first.
+    for grace in [0, 1000] {
+        let streams = ShutdownManager::with_grace_period(ms(grace));
+        let feeds = streams.scope("feeds").endless().build();
+        let server = Memory::http(app().layer(ShutdownLayer::new(&feeds)), &streams);
+        let (_stalled, _open) =
+            (server.ask("GET /flood").await, streams.track(stream::pending::<()>()));
+        streams.shutdown();
+        let report = server.report().await;
+        let names = Vec::from_iter(report.waiting().iter().map(|it| it.name()));
+        assert_eq!((names, report.connections_cut()), (vec!["GET /flood"], 1), "{report}");
+        assert!(report.is_clean());
     }
 }

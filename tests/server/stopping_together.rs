@@ -35,13 +35,15 @@ async fn a_registered_server_answers_probes_while_starting_and_stops_in_its_phas
         client::get(address, "/readyz").await.text().await,
         (503, "failing: starting\n".into())
     );
-    let event_source = client::subscribe(address, "/events");
-    assert_eq!(event_source.await.events().await[0].json()["reason"], "refused");
-    assert_eq!(client::get(address, "/").await.status(), 503);
+    let mut early = std::pin::pin!(async {
+        tokio::join!(client::get(address, "/"), client::subscribe(address, "/events"))
+    });
+    assert!(tokio::time::timeout(Duration::from_millis(200), &mut early).await.is_err());
     start.send(()).unwrap();
+    let (page, mut reply) = early.await;
+    assert_eq!(page.text().await, (200, "page".into()));
     eventually(async || client::get(address, "/readyz").await.status() == 200).await;
 
-    let mut reply = client::subscribe(address, "/events").await;
     reply.read().await.unwrap();
     drop(stop);
     assert_complete_until_shutdown(reply.events().await);

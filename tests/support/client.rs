@@ -17,8 +17,8 @@ use crate::events::{self, Event};
 
 pub const VERSIONS: [Version; 2] = [Version::HTTP_11, Version::HTTP_2];
 
-pub const EVENT_SOURCE: [(&str, &str); 2] =
-    [("accept", "text/event-stream"), ("cache-control", "no-cache")];
+pub const EVENT_SOURCE: [(&str, &str); 3] =
+    [("accept", "text/event-stream"), ("cache-control", "no-cache"), ("user-agent", "Mozilla/5.0")];
 
 /// What a deadline is allowed on a busy machine.
 pub const NOISE: Duration = Duration::from_secs(2);

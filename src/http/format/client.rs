@@ -1,15 +1,16 @@
 //! What a request shows of its client. It decides how a stream is ended or refused, and never
 //! whether the request is admitted.
 
-use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, USER_AGENT};
-use http::{HeaderMap, HeaderName, Method, Request, Version};
+use http::header::{
+    ACCEPT, ACCESS_CONTROL_REQUEST_METHOD, CONNECTION, CONTENT_TYPE, ORIGIN, USER_AGENT,
+};
+use http::{HeaderMap, HeaderValue, Method, Request, Version};
 use memchr::memmem;
 
 use super::headers;
 
 /// Health and readiness, under any prefix.
 pub(crate) const PROBES: [&str; 2] = ["/healthz", "/readyz"];
-static LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 const MCP_HEADERS: [&str; 2] = ["mcp-session-id", "mcp-protocol-version"];
 const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
 const GRPC_HEALTH_WATCH: &str = "/grpc.health.v1.Health/Watch";
@@ -42,6 +43,10 @@ pub(crate) struct Client {
     /// It speaks HTTP/1.0, and its connection can end with a TCP reset.
     can_be_reset: bool,
     pub(super) is_get: bool,
+    pub(crate) wants_only_the_head: bool,
+    pub(super) asks_for_a_tunnel: bool,
+    /// It may take a broken body for a whole one if the response says `Connection: close`.
+    pub(super) may_be_undici: bool,
     /// It is a GET that names events among what it accepts.
     pub(crate) asks_for_events: bool,
     /// It reconnects after a clean end, and ignores events that it has no listener for.
@@ -62,26 +67,34 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn of<B>(request: &Request<B>, can_reset: impl FnOnce() -> bool) -> Self {
-        let (headers, version) = (request.headers(), request.version());
-        let is_get = request.method() == Method::GET;
-        let can_be_reset = version <= Version::HTTP_10 && can_reset();
-        let mut client = Self { version, can_be_reset, is_get, ..Self::default() };
+    pub(crate) fn of<B>(request: &Request<B>, can_reset: bool) -> Self {
+        let (headers, version, method) = (request.headers(), request.version(), request.method());
+        let mut client = Self {
+            version,
+            can_be_reset: version <= Version::HTTP_10 && can_reset,
+            is_get: method == Method::GET,
+            wants_only_the_head: method == Method::HEAD,
+            asks_for_a_tunnel: method == Method::CONNECT,
+            ..Self::default()
+        };
+        let found = Found::in_headers(headers);
+        client.may_be_undici = version == Version::HTTP_11 && found.is_like_undici();
 
-        let media_type = headers::media_type(headers).unwrap_or_default();
-        client.call = Call::of(media_type);
-        if client.call.is_some() {
+        let media_type = found.content_type.map(headers::without_parameters);
+        client.call = media_type.and_then(Call::of);
+        if let (Some(media_type), Some(_)) = (media_type, client.call) {
             client.codec = memchr::memchr(b'+', media_type).map(|at| media_type[at..].into());
             client.watches_health = request.uri().path() == GRPC_HEALTH_WATCH;
             return client;
         }
-        // Hashing a name that is not a standard one costs more than comparing it with the few there are.
-        let position = headers.iter().find(|(name, _)| *name == LAST_EVENT_ID);
-        if let Some((_, id)) = position.filter(|(_, id)| !id.is_empty()) {
+        if let Some(id) = found.last_event_id.filter(|id| !id.is_empty()) {
             client.position = Some(id.as_bytes().into());
             client.speaks_mcp = MCP_HEADERS.iter().any(|&name| headers.contains_key(name));
         }
-        if is_get && headers::accepted(headers).any(headers::is_event_stream) {
+        if client.is_get
+            && found.may_accept_events
+            && headers::accepted(headers).any(headers::is_event_stream)
+        {
             client.learn_about_events(headers);
         }
         client
@@ -94,9 +107,7 @@ impl Client {
         // whole answer, but those do not call themselves Mozilla, as every browser does.
         self.is_event_source = headers::accepted(headers).all(headers::is_event_stream)
             && headers::says_no_cache(headers)
-            && agent
-                .as_ref()
-                .is_none_or(|agent| agent.is_empty() || agent.starts_with(b"mozilla/"));
+            && agent.as_ref().is_some_and(|agent| agent.starts_with(b"mozilla/"));
         self.is_cross_origin = headers.contains_key(ORIGIN);
         self.keeps_own_delay = self.is_cross_origin
             && agent.is_some_and(|agent| memmem::find(&agent, b"firefox/").is_some());
@@ -123,6 +134,46 @@ impl Client {
 
     pub(super) fn cannot_see_a_break(&self) -> bool {
         self.version <= Version::HTTP_10 && !self.can_be_reset
+    }
+}
+
+/// The headers that matter in every request. One pass over them all costs less than looking each up.
+#[derive(Default)]
+struct Found<'a> {
+    content_type: Option<&'a HeaderValue>,
+    connection: Option<&'a HeaderValue>,
+    user_agent: Option<&'a HeaderValue>,
+    last_event_id: Option<&'a HeaderValue>,
+    may_accept_events: bool,
+}
+
+impl<'a> Found<'a> {
+    fn in_headers(headers: &'a HeaderMap) -> Self {
+        let mut found = Self::default();
+        for (name, value) in headers {
+            if name == ACCEPT {
+                let accept = value.as_bytes();
+                found.may_accept_events |= headers::has_around_a_dash(accept, "event", "stream");
+            } else if name == CONTENT_TYPE {
+                found.content_type.get_or_insert(value);
+            } else if name == CONNECTION {
+                found.connection.get_or_insert(value);
+            } else if name == USER_AGENT {
+                found.user_agent.get_or_insert(value);
+            } else if name.as_str() == "last-event-id" {
+                found.last_event_id.get_or_insert(value);
+            }
+        }
+        found
+    }
+
+    /// undici has no header of its own, but always writes this one, in lower case. So does Apache's
+    /// client, which would use the connection again unless it is told `Connection: close`.
+    fn is_like_undici(&self) -> bool {
+        let is_apache =
+            |it: &HeaderValue| headers::has_around_a_dash(it.as_bytes(), "apache", "http");
+        self.connection.is_some_and(|it| it == "keep-alive")
+            && !self.user_agent.is_some_and(is_apache)
     }
 }
 

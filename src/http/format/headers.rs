@@ -1,17 +1,33 @@
 //! Reading headers as they are really sent: in any letter case, with parameters, and as lists.
 
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, Response};
-use http_body::Body;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use http_body::SizeHint;
 
 /// The content type without its parameters.
 pub(crate) fn media_type(headers: &HeaderMap) -> Option<&[u8]> {
-    headers.get(CONTENT_TYPE).map(|content_type| up_to(b';', content_type.as_bytes()))
+    headers.get(CONTENT_TYPE).map(without_parameters)
 }
 
-/// Whether the response will be sent with a Content-Length.
-pub(crate) fn has_length(response: &Response<impl Body>) -> bool {
-    response.body().size_hint().exact().is_some() || response.headers().contains_key(CONTENT_LENGTH)
+pub(super) fn without_parameters(content_type: &HeaderValue) -> &[u8] {
+    up_to(b';', content_type.as_bytes())
+}
+
+/// The Content-Length with which a response will be sent, if it will have one.
+pub(crate) fn length(headers: &HeaderMap, body: SizeHint) -> Option<u64> {
+    body.exact().or_else(|| headers.get(CONTENT_LENGTH)?.to_str().ok()?.trim().parse().ok())
+}
+
+/// Whether `text` has `before`, a dash and `after` in it, in any letter case. Headers have few dashes, so
+/// this is quicker than parsing them.
+pub(super) fn has_around_a_dash(text: &[u8], before: &str, after: &str) -> bool {
+    let is = |part: Option<&[u8]>, word: &str| {
+        part.is_some_and(|part| part.eq_ignore_ascii_case(word.as_bytes()))
+    };
+    memchr::memchr_iter(b'-', text).any(|at| {
+        is(text[at + 1..].get(..after.len()), after)
+            && is(at.checked_sub(before.len()).map(|start| &text[start..at]), before)
+    })
 }
 
 pub(super) fn is_event_stream(media_type: &[u8]) -> bool {

@@ -11,6 +11,7 @@ mod envelopes;
 pub(crate) mod grpc;
 mod grpc_web;
 mod headers;
+mod keep_alive;
 mod lines;
 mod multipart;
 mod refusal;
@@ -26,7 +27,10 @@ pub(crate) use self::client::PROBES;
 pub(crate) use self::client::{Client, is_preflight, is_probe};
 pub use self::ending::BodyEnding;
 pub(crate) use self::ending::End;
-pub(crate) use self::headers::{has_length, media_type};
+pub(crate) use self::headers::{length, media_type};
+pub(crate) use self::keep_alive::ask_to_close;
+#[cfg(feature = "hyper")]
+pub(crate) use self::keep_alive::is_upgrade;
 #[cfg(feature = "axum")]
 pub(crate) use self::refusal::unavailable;
 pub(crate) use self::refusal::{Refusal, hides_a_refusal, refusal, refuses_by_ending};

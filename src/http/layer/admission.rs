@@ -6,21 +6,35 @@ use std::sync::Weak;
 use http::Request;
 use http::request::Parts;
 
-use super::name::Name;
-use super::record::{Record, Transport};
+use super::record::{Name, Record, Transport};
 use super::response::Exchange;
 use super::settings::{ShutdownLayer, Verdict};
 use crate::http::format::{self, Client};
 use crate::registry::Kind;
 use crate::scope::{Admission, Scope, Ticket};
-use crate::stream::{Marker, Permit};
+use crate::stream::Permit;
 
-/// Also returns whether the handler should run.
+/// The connection of ours that a request has come on.
+pub(crate) struct Connection {
+    pub(crate) transport: Weak<dyn Transport>,
+    /// Whether it can end with a reset, which its client cannot take for a clean end.
+    pub(crate) can_reset: bool,
+}
+
+/// What becomes of a request's handler.
+#[derive(Clone, Copy)]
+pub(super) enum Decision {
+    Run,
+    /// A lifecycle is starting, and what the handler needs may not be there yet.
+    RunAfterTheStart,
+    Refuse,
+}
+
 pub(super) fn admit<B>(
     layer: &ShutdownLayer,
     request: &mut Request<B>,
-    transport: Option<Weak<dyn Transport>>,
-) -> (Exchange, bool) {
+    connection: Option<Connection>,
+) -> (Exchange, Decision) {
     // An endless scope would refuse a probe or a preflight that is not answered at once.
     let select = layer.0.select.as_ref();
     let select = select.filter(|_| !format::is_probe(request) && !format::is_preflight(request));
@@ -33,45 +47,57 @@ pub(super) fn admit<B>(
             .unwrap_or_else(|| Ticket::refused(scope, site))
     };
 
-    let outer = request.extensions().get::<Permit>().and_then(|it| Record::handling(it.work()));
+    let permit = request.extensions().get::<Permit>();
+    let outer = permit.and_then(|permit| Record::if_handling(permit.work().clone()));
     let is_outermost = outer.is_none();
     let record = outer.unwrap_or_else(|| {
-        let can_reset = || transport.iter().filter_map(Weak::upgrade).any(|it| it.can_reset());
-        let client = Client::of(request, can_reset);
+        let client = Client::of(request, connection.as_ref().is_some_and(|it| it.can_reset));
         let name = Name::of(request, client.is_call());
-        let record = Record::new(ticket(), site, client, name, transport);
-        let (marker, permit) = Marker::with_permit(&record.work);
+        let transport = connection.map(|it| it.transport);
+        let (record, marker, permit) = Record::new(ticket(), site, client, name, transport);
         request.extensions_mut().insert(marker);
         request.extensions_mut().insert(permit);
         record
     });
-    if !is_outermost && record.work.scope() != *scope {
+    if !is_outermost && record.scope() != *scope {
         record.move_to(ticket());
     }
     if let Some(ending) = layer.0.ending.clone() {
-        let outer_choice = record.state.lock().ending.replace(ending);
-        drop(outer_choice);
+        record.choose_ending(ending);
     }
-
-    let is_refused = !scope.stage().is_open() && is_refused(layer, scope, request);
-    if is_refused {
-        record.state.lock().is_refused = true;
-        record.work.move_to(Ticket::refused(scope, site));
-    }
-    // A browser can read the refusal of its events only if it has the handler's CORS headers.
-    let runs_handler = !is_refused || record.client.asks_for_events;
-    (Exchange { layer: layer.clone(), record, is_outermost }, runs_handler)
+    let decision = match scope.stage().is_open() {
+        true => Decision::Run,
+        false => decide_while_closed(layer, scope, request, &record),
+    };
+    (Exchange { layer: layer.clone(), record, is_outermost }, decision)
 }
 
-fn is_refused<B>(layer: &ShutdownLayer, scope: &Scope, request: &mut Request<B>) -> bool {
-    // A browser treats a refused preflight as a ban, and an EventSource then gives up for good.
-    if format::is_preflight(request) {
-        return false;
+#[cold]
+fn decide_while_closed<B>(
+    layer: &ShutdownLayer,
+    scope: &Scope,
+    request: &mut Request<B>,
+    record: &Record,
+) -> Decision {
+    let verdict = match &layer.0.predicate {
+        // A browser treats a refused preflight as a ban, and an EventSource then gives up for good.
+        Some(predicate) if !format::is_preflight(request) => with_head(request, &**predicate),
+        _ => Verdict::Usual,
+    };
+    match verdict {
+        Verdict::Serve => return Decision::Run,
+        Verdict::Usual => {}
+        Verdict::Refuse => {
+            record.refuse(Ticket::refused(scope, layer.0.site));
+            // A browser can read the refusal of its events only if it has the handler's CORS headers.
+            if !record.client().asks_for_events {
+                return Decision::Refuse;
+            }
+        }
     }
-    match layer.0.predicate.as_ref().map_or(Verdict::Usual, |it| with_head(request, &**it)) {
-        Verdict::Usual => !scope.status().has_started && !format::is_probe(request),
-        Verdict::Serve => false,
-        Verdict::Refuse => true,
+    match scope.status().has_started || format::is_probe(request) {
+        true => Decision::Run,
+        false => Decision::RunAfterTheStart,
     }
 }
 

@@ -4,30 +4,24 @@ use std::fmt;
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::HeaderMap;
 use http_body::{Body, SizeHint};
 use pin_project::pin_project;
 
-use super::ready_output::ReadyOutput;
+use super::followed::Followed;
 use super::record::{Record, Unwritten};
-use super::settings::ShutdownLayer;
-use super::streaming::{Next, Streaming};
+use super::streaming::Next;
 use super::tail::{Polled, Tail};
-use crate::http::format;
-use crate::registry::Reason;
-use crate::schedule::driver;
-use crate::schedule::plan::Stage;
-use crate::scope::{BoxError, ShutdownInProgress};
-use crate::stream::{Cut, RevocableCell, current};
+use super::undeclared::Undeclared;
+use crate::scope::BoxError;
+use crate::stream::RevocableCell;
 
 /// On HTTP/1 a shorter chunk soon reaches the socket, so following it is not worth an allocation.
 const LONG_CHUNK: usize = 16 * 1024;
 
-/// The body of a response that has passed a [`ShutdownLayer`].
+/// The body of a response that has passed a [`ShutdownLayer`](super::ShutdownLayer).
 #[pin_project]
 pub struct ShutdownBody<B> {
     // The fields are in this order so that the source is gone before the request stops counting.
@@ -37,70 +31,43 @@ pub struct ShutdownBody<B> {
     sending: Option<Sending>,
 }
 
+/// Where the frames come from.
 #[pin_project(project = Projected)]
-enum Content<B> {
-    /// The handler's body, which is followed if it may be a stream.
-    Source {
-        #[pin]
-        source: B,
-        stream: Option<Box<Streaming>>,
-    },
-    Tail(Tail),
+pub(super) enum Content<B> {
+    /// The handler's body, which a close does not affect.
+    Source(#[pin] B),
+    Stream(Box<Followed<B>>),
+    Tail(Box<Tail>),
     /// A stream that shares its connection with others. If its client stalls, the stream is dropped
     /// where it lies, and the others carry on.
     #[cfg_attr(not(any(feature = "hyper", feature = "tonic")), expect(dead_code))]
     Revocable(Arc<RevocableCell<Pin<Box<ShutdownBody<B>>>>>),
+    Ended,
 }
 
 struct Sending {
-    record: Arc<Record>,
-    /// Only the outermost layer's body is sent. An inner one's chunks may end up in a cache.
-    is_sent: bool,
-    /// It is `None` once the body has ended, so a body that is dropped with it was cut off.
-    undeclared: Option<Box<Undeclared>>,
+    record: Record,
+    receiver: Receiver,
 }
 
-/// A body of unknown length, which may be a stream that nobody has declared.
-pub(super) struct Undeclared {
-    layer: ShutdownLayer,
-    media_type: Option<Box<[u8]>>,
-    output: ReadyOutput,
-}
-
-impl Undeclared {
-    pub(super) fn new(layer: &ShutdownLayer, headers: &HeaderMap) -> Box<Self> {
-        let media_type = format::media_type(headers).map(Into::into);
-        Box::new(Self { layer: layer.clone(), media_type, output: ReadyOutput::default() })
-    }
+/// Who takes the frames.
+pub(super) enum Receiver {
+    /// They go on to another layer, and may end up in a cache.
+    Layer,
+    Server {
+        /// How many bytes are still to come, if that is known. A server drops a body once it has them.
+        left: Option<u64>,
+        undeclared: Option<Box<Undeclared>>,
+    },
 }
 
 impl<B> ShutdownBody<B> {
-    pub(super) fn of_source(
-        record: &Arc<Record>,
-        source: B,
-        stream: Option<Box<Streaming>>,
-    ) -> Self {
-        Self::new(record, Content::Source { source, stream })
-    }
-
-    pub(super) fn of_tail(record: &Arc<Record>, tail: Tail) -> Self {
-        Self::new(record, Content::Tail(tail))
-    }
-
-    fn new(record: &Arc<Record>, content: Content<B>) -> Self {
-        let sending = Sending { record: record.clone(), is_sent: false, undeclared: None };
-        Self { content, sending: Some(sending) }
-    }
-
-    /// Makes this the body that the server sends.
-    pub(super) fn send(&mut self, undeclared: Option<Box<Undeclared>>) {
-        if let Some(sending) = &mut self.sending {
-            (sending.is_sent, sending.undeclared) = (true, undeclared);
-        }
+    pub(super) fn new(content: Content<B>, record: Record, receiver: Receiver) -> Self {
+        Self { content, sending: Some(Sending { record, receiver }) }
     }
 
     #[cfg(feature = "hyper")]
-    pub(crate) fn record(&self) -> Option<&Arc<Record>> {
+    pub(crate) fn record(&self) -> Option<&Record> {
         self.sending.as_ref().map(|sending| &sending.record)
     }
 }
@@ -109,55 +76,63 @@ impl<B> ShutdownBody<B> {
 impl<B: Send + 'static> ShutdownBody<B> {
     /// Lets the flush timeout drop a stream whose connection cannot be cut for it alone. The layer
     /// cannot do this by itself, because it also takes bodies that must stay on their thread.
-    pub(crate) fn revocable(self) -> Self {
-        let record = self.sending.as_ref().map(|sending| sending.record.clone());
-        let Some(record) = record.filter(|it| !it.has_transport() && it.state.lock().is_scanned)
-        else {
-            return self;
-        };
-        let cell = Arc::new(RevocableCell::new(Some(Box::pin(self))));
-        record.state.lock().revoker = Some(cell.revoker(|_| {}));
-        Self { content: Content::Revocable(cell), sending: None }
+    pub(crate) fn make_revocable(&mut self) {
+        let record = self.sending.as_ref().map(|sending| &sending.record);
+        let Some(record) = record.filter(|record| !record.is_replying()).cloned() else { return };
+        let body = mem::replace(self, Self { content: Content::Ended, sending: None });
+        let cell = Arc::new(RevocableCell::new(Some(Box::pin(body))));
+        record.set_revoker(cell.revoker(|_| {}));
+        self.content = Content::Revocable(cell);
+    }
+}
+
+impl<B: Body> Content<B> {
+    pub(super) fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Source(source) => source.size_hint(),
+            Self::Tail(tail) => tail.size_hint(),
+            // hyper would turn an exact hint into a Content-Length, which an ending would break.
+            Self::Stream(_) | Self::Revocable(_) => SizeHint::default(),
+            Self::Ended => SizeHint::with_exact(0),
+        }
     }
 }
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Content<B> {
-    fn poll(
-        mut self: Pin<&mut Self>,
-        sending: &mut Option<Sending>,
-        cx: &mut Context<'_>,
-    ) -> Polled {
+    fn poll(mut self: Pin<&mut Self>, sending: &mut Sending, cx: &mut Context<'_>) -> Polled {
+        let Sending { record, receiver } = sending;
         loop {
-            let tail = match (self.as_mut().project(), &mut *sending) {
-                (Projected::Revocable(cell), _) => {
-                    let revoked = || Some(Err("the client did not read in time".into()));
-                    let polled = cell.poll_with(cx, |body, cx| body.as_mut().poll_frame(cx));
-                    return polled.map(|polled| polled.unwrap_or_else(revoked));
-                }
-                (_, None) => return Poll::Ready(None),
-                (Projected::Tail(tail), Some(sending)) => {
-                    return tail.poll(sending.is_sent.then_some(&sending.record), cx);
-                }
-                (Projected::Source { source, stream: Some(stream) }, Some(sending)) => {
-                    match ready!(current::enter(&sending.record.work, || stream.poll(source, cx))) {
-                        Next::Frame(frame) => return Poll::Ready(Some(Ok(frame))),
-                        Next::Last(tail) => tail,
+            let tail = match self.as_mut().project() {
+                Projected::Source(source) => {
+                    let polled = record.enter(|| source.poll_frame(cx)).map_err(Into::into);
+                    let mut undeclared = receiver.undeclared();
+                    if let Some(undeclared) = &mut undeclared {
+                        undeclared.note(&polled, cx);
                     }
-                }
-                (Projected::Source { source, stream: None }, Some(sending)) => {
-                    let polled = current::enter(&sending.record.work, || source.poll_frame(cx));
-                    sending.undeclared.iter_mut().for_each(|it| it.output.note(&polled));
                     match ready!(polled) {
                         Some(Ok(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
-                        Some(Err(error)) => Tail::default().then_fail(error.into()),
-                        end => match sending.cut_behind_the_end() {
-                            Some(error) => Tail::default().then_fail(error.into()),
-                            None => return Poll::Ready(end.map(|it| it.map_err(Into::into))),
+                        Some(Err(error)) => Tail::default().then_fail(error),
+                        end => match undeclared.and_then(|it| it.cut_behind_the_end(record)) {
+                            Some(error) => {
+                                record.end_with(&error);
+                                Tail::default().then_fail(error.into())
+                            }
+                            None => return Poll::Ready(end),
                         },
                     }
                 }
+                Projected::Stream(stream) => match ready!(stream.poll(record, cx)) {
+                    Next::Frame(frame) => return Poll::Ready(Some(Ok(frame))),
+                    Next::Last(tail) => tail,
+                    Next::Cut(before, error) => stream.streaming().end(before, &error),
+                },
+                Projected::Tail(tail) => {
+                    let is_sent = matches!(receiver, Receiver::Server { .. });
+                    return tail.poll(is_sent.then_some(record), cx);
+                }
+                Projected::Revocable(_) | Projected::Ended => return Poll::Ready(None),
             };
-            self.set(Self::Tail(tail));
+            self.set(Self::Tail(Box::new(tail)));
         }
     }
 }
@@ -168,18 +143,26 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let mut this = self.project();
-        let mut polled = this.content.as_mut().poll(this.sending, cx);
-        let Some(sending) = this.sending else { return polled };
-        sending.record.is_body_pending.store(polled.is_pending(), Ordering::Relaxed);
+        if let Content::Revocable(cell) = &*this.content {
+            let revoked = || Some(Err("the client did not read in time".into()));
+            let polled = cell.poll_with(cx, |body, cx| body.as_mut().poll_frame(cx));
+            return polled.map(|polled| polled.unwrap_or_else(revoked));
+        }
+        let Some(sending) = this.sending else { return Poll::Ready(None) };
+        let mut polled = this.content.as_mut().poll(sending, cx);
+        sending.record.note_body_polled(polled.is_pending());
         match &mut polled {
             Poll::Pending => {}
-            Poll::Ready(Some(Ok(frame))) => {
-                let will_fail = matches!(&*this.content, Content::Tail(tail) if tail.will_fail());
-                frame.data_mut().into_iter().for_each(|chunk| sending.follow(chunk, will_fail));
-            }
-            Poll::Ready(None | Some(Err(_))) => {
-                sending.undeclared = None;
-                this.content.set(Content::Tail(Tail::default()));
+            Poll::Ready(Some(Ok(frame))) => match frame.data_mut() {
+                Some(chunk) => {
+                    let will_fail = matches!(&*this.content, Content::Tail(it) if it.will_fail());
+                    sending.follow(chunk, will_fail);
+                }
+                None => sending.receiver.note_end(true),
+            },
+            Poll::Ready(end @ (None | Some(Err(_)))) => {
+                sending.receiver.note_end(end.is_none());
+                this.content.set(Content::Ended);
                 *this.sending = None;
             }
         }
@@ -188,18 +171,29 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
 
     fn is_end_stream(&self) -> bool {
         match &self.content {
-            Content::Source { source, stream: None } => source.is_end_stream(),
+            Content::Source(source) => source.is_end_stream(),
             Content::Tail(tail) => tail.is_empty(),
-            Content::Source { .. } | Content::Revocable(_) => false,
+            Content::Stream(_) | Content::Revocable(_) => false,
+            Content::Ended => true,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.content {
-            Content::Source { source, stream: None } => source.size_hint(),
-            Content::Tail(tail) => tail.size_hint(),
-            // hyper would turn an exact hint into a Content-Length, which an ending would break.
-            Content::Source { .. } | Content::Revocable(_) => SizeHint::default(),
+        self.content.size_hint()
+    }
+}
+
+impl Receiver {
+    fn undeclared(&mut self) -> Option<&mut Undeclared> {
+        match self {
+            Self::Server { undeclared, .. } => undeclared.as_deref_mut(),
+            Self::Layer => None,
+        }
+    }
+
+    fn note_end(&mut self, is_whole: bool) {
+        if let Self::Server { .. } = self {
+            *self = Self::Server { left: is_whole.then_some(0), undeclared: None };
         }
     }
 }
@@ -207,55 +201,33 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
 impl Sending {
     /// Keeps the request counted until hyper has written this chunk, and so drops it. A connection
     /// of ours needs none of this, since it knows when it has flushed.
-    fn follow(&self, chunk: &mut Bytes, will_fail: bool) {
-        struct Followed(Bytes, #[expect(dead_code, reason = "it is held for its drop")] Unwritten);
+    fn follow(&mut self, chunk: &mut Bytes, will_fail: bool) {
+        struct Counted(Bytes, #[expect(dead_code, reason = "it is held for its drop")] Unwritten);
 
-        impl AsRef<[u8]> for Followed {
+        impl AsRef<[u8]> for Counted {
             fn as_ref(&self) -> &[u8] {
                 &self.0
             }
         }
 
+        let Receiver::Server { left, .. } = &mut self.receiver else { return };
+        *left = left.map(|left| left.saturating_sub(chunk.len() as u64));
         // On HTTP/2, a chunk of any length may have to wait for the client's window.
-        let may_wait = !self.record.client.speaks_http1() || chunk.len() >= LONG_CHUNK || will_fail;
-        if may_wait && self.is_sent && !self.record.has_transport() {
-            *chunk = Bytes::from_owner(Followed(mem::take(chunk), self.record.unwritten()));
+        let is_http1 = self.record.client().speaks_http1();
+        let may_wait = !is_http1 || chunk.len() >= LONG_CHUNK || will_fail;
+        if may_wait && !self.record.has_transport() {
+            *chunk = Bytes::from_owner(Counted(mem::take(chunk), self.record.unwritten()));
         }
-    }
-
-    /// A body of unknown length may have ended only because a stream that fed it was cut.
-    ///
-    /// One that has sent something and never waited is taken for a finished answer, whatever a task met
-    /// before it began or was refused. But if a task's stream was closed in the meantime, the body may
-    /// have been ready only because its client is slower than that task.
-    fn cut_behind_the_end(&self) -> Option<ShutdownInProgress> {
-        let output = &self.undeclared.as_ref()?.output;
-        let error = self.record.work.with_cuts(|cuts| {
-            if output.may_be_finished() && !output.is_empty() {
-                cuts.before_output = None;
-                cuts.by_task
-                    .take_if(|cut| matches!(cut, Cut::Error(it) if it.reason() == Reason::Refused));
-            }
-            cuts.most_telling()?.into_error()
-        })?;
-        self.record.end_with(&error);
-        Some(error)
     }
 }
 
 impl Drop for Sending {
     fn drop(&mut self) {
-        if let Some(Undeclared { layer, media_type: Some(media_type), .. }) =
-            self.undeclared.as_deref()
-            && layer.scope().stage() > Stage::Running
-            && layer.scope().status().cut_at().is_some_and(|cut_at| cut_at <= driver::now())
-        {
-            layer.suggest_declaring(media_type);
-        }
-        if self.is_sent {
-            self.record.state.lock().is_handed_over = true;
-            let (record, was_closed) = (&self.record, self.record.ended_with().is_some());
-            record.transport().inspect(|it| it.finish_response(record.unwritten(), was_closed));
+        if let Receiver::Server { left, undeclared } = &self.receiver {
+            if let Some(undeclared) = undeclared {
+                undeclared.note_cut_off();
+            }
+            self.record.hand_over(*left == Some(0));
         }
     }
 }

@@ -9,10 +9,9 @@ use http_body::Body;
 use tokio::task::unconstrained;
 
 use super::body::ShutdownBody;
-use super::name::Name;
-use super::read_ahead::ReadAhead;
-use super::record::Record;
-use super::response::{Answer, Exchange};
+use super::followed::Peeked;
+use super::record::{Name, Record};
+use super::response::{Answer, Closed, Exchange};
 use super::settings::ShutdownLayer;
 use crate::http::format::Client;
 use crate::manager::ShutdownManager;
@@ -27,29 +26,31 @@ impl Exchange {
         let layer = ShutdownLayer::new(&ShutdownManager::of(scope));
         let site = layer.0.site;
         let ticket = ticket.unwrap_or_else(|| Ticket::refused(layer.scope(), site));
-        let record = match current::owned_work().and_then(|work| Record::handling(&work)) {
+        let record = match current::owner().and_then(|owner| Record::if_handling(owner)) {
             Some(record) => {
                 record.move_to(ticket);
                 record
             }
-            None => Record::new(ticket, site, Client::event_source(), Name::default(), None),
+            None => Record::new(ticket, site, Client::event_source(), Name::default(), None).0,
         };
         Self { layer, record, is_outermost: false }
     }
 
     /// `response` is an event stream.
-    pub(crate) fn events<B>(&self, response: Response<B>) -> Response<ShutdownBody<B>>
+    pub(crate) fn events<B>(self, response: Response<B>) -> Response<ShutdownBody<B>>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>>,
     {
-        match self.answer(response) {
-            Answer::Ready(response) => response,
-            // Events are known for a stream as soon as they wait, so one poll is enough.
-            Answer::Closed(response, error) => {
-                let mut ahead = ReadAhead::new(response, error);
-                unconstrained(poll_fn(|cx| ahead.poll(self, cx))).now_or_never();
-                ahead.finish(self)
+        let (mut head, source) = response.into_parts();
+        let (head, content) = match self.answer(&mut head, source) {
+            Answer::Ready(content) => (head, content),
+            Answer::Closed(mut stream, error) => {
+                // A helper cannot wait, and events are known for a stream as soon as they do.
+                let peek = unconstrained(poll_fn(|cx| stream.poll_peek(&self.record, cx)));
+                let peeked = peek.now_or_never().unwrap_or(Peeked::Cut(error.clone()));
+                self.after_peek(Closed::new(head, stream, error), peeked)
             }
-        }
+        };
+        self.finish(head, content)
     }
 }

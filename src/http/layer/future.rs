@@ -1,26 +1,24 @@
-//! Waits for the handler, but not beyond the end of the shutdown.
+//! Waits for a lifecycle's start, and then for the handler, but not beyond the deadline of a shutdown.
 
 use std::fmt;
+use std::mem;
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response};
+use http::{Request, Response};
 use http_body::Body;
 use pin_project::pin_project;
 
-use super::admission;
+use super::admission::{self, Decision};
 use super::body::ShutdownBody;
-use super::read_ahead::ReadAhead;
-use super::record::{Record, Transport};
-use super::response::{Answer, Exchange};
+use super::record::Record;
+use super::response::{Answer, Closed, Exchange};
 use super::settings::ShutdownLayer;
 use crate::manager::ShutdownManager;
-use crate::registry::{Describe, Reason};
-use crate::scope::{BoxError, ShutdownInProgress};
-use crate::stream::current;
+use crate::registry::Reason;
+use crate::scope::{BoxError, ShutdownInProgress, Ticket};
 
 /// A request that has no answer yet is refused this long before its connection would be cut.
 const TIME_TO_REFUSE: Duration = Duration::from_millis(100);
@@ -36,28 +34,48 @@ pub struct ResponseFuture<F, B> {
     /// It is absent if the request was refused, and once it has answered.
     #[pin]
     handler: Option<F>,
-    ahead: Option<Box<ReadAhead<B>>>,
-    /// It is made once the request has been closed.
-    time_limit: Option<TimeLimit>,
+    waiting: Waiting<B>,
     exchange: Option<Exchange>,
 }
 
-type TimeLimit = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
+enum Waiting<B> {
+    /// It resolves to whether the start has succeeded.
+    ForTheStart(Boxed<bool>),
+    /// The time limit is made once the request has been closed.
+    ForTheHandler(Option<Boxed<()>>),
+    ForAFrame(Box<Closed<B>>),
+}
+
+type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send + Sync>>;
 
 impl<F, B> ResponseFuture<F, B> {
     /// Admits the request, and gives it to `handler` unless it is refused.
+    #[inline]
     pub(crate) fn start<In>(
         layer: &ShutdownLayer,
         mut request: Request<In>,
-        transport: Option<Weak<dyn Transport>>,
-        handler: impl FnOnce(Request<In>, &Arc<Record>) -> F,
+        connection: Option<admission::Connection>,
+        handler: impl FnOnce(Request<In>, &Record) -> F,
     ) -> Self {
-        let (exchange, runs_handler) = admission::admit(layer, &mut request, transport);
+        let (exchange, decision) = admission::admit(layer, &mut request, connection);
         let record = &exchange.record;
-        let handler =
-            runs_handler.then(|| current::enter(&record.work, || handler(request, record)));
-        Self { handler, ahead: None, time_limit: None, exchange: Some(exchange) }
+        let waiting = match decision {
+            Decision::RunAfterTheStart => Waiting::ForTheStart(until_started(record)),
+            Decision::Run | Decision::Refuse => Waiting::ForTheHandler(None),
+        };
+        let handler = match decision {
+            Decision::Refuse => None,
+            _ => Some(record.enter(|| handler(request, record))),
+        };
+        Self { handler, waiting, exchange: Some(exchange) }
     }
+}
+
+fn until_started(record: &Record) -> Boxed<bool> {
+    let scope = record.scope();
+    Box::pin(async move {
+        scope.until(|status| status.has_started || status.plan.is_some()).await.has_started
+    })
 }
 
 impl<F, B, E> Future for ResponseFuture<F, B>
@@ -70,72 +88,93 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let exchange = this.exchange.as_ref().expect(POLLED_AGAIN);
-        let (record, no_headers) = (&exchange.record, HeaderMap::new());
-        let mut answered = loop {
-            if let Some(ahead) = this.ahead {
-                ready!(ahead.poll(exchange, cx));
-                break Ok(this.ahead.take().expect(POLLED_AGAIN).finish(exchange));
-            }
-            let Some(handler) = this.handler.as_mut().as_pin_mut() else {
-                break Ok(exchange.refuse(&record.work.scope().error(Reason::Refused), &no_headers));
-            };
-            let answer = match current::enter(&record.work, || handler.poll(cx)) {
-                Poll::Ready(answer) => Ok(answer),
-                Poll::Pending => Err(ready!(poll_time_limit(exchange, this.time_limit, cx))),
-            };
-            // The handler may still own the request, and so a clone of its permit.
-            this.handler.set(None);
-            match answer.map(|answer| answer.map(|response| exchange.answer(response))) {
-                Ok(Ok(Answer::Ready(response))) => break Ok(response),
-                Ok(Ok(Answer::Closed(response, error))) => {
-                    *this.ahead = Some(ReadAhead::new(response, error))
+        let record = &exchange.record;
+        let refuse = |error| {
+            let (mut head, ()) = Response::default().into_parts();
+            let content = exchange.refuse(&mut head, &error);
+            (head, content)
+        };
+        let (head, content) = loop {
+            match (&mut *this.waiting, this.handler.as_mut().as_pin_mut()) {
+                (Waiting::ForTheStart(has_started), _) => {
+                    if !ready!(has_started.as_mut().poll(cx)) {
+                        this.handler.set(None);
+                        record.refuse(Ticket::refused(&record.scope(), exchange.layer.0.site));
+                    }
+                    *this.waiting = Waiting::ForTheHandler(None);
                 }
-                Ok(Err(handlers_error)) => break Err(handlers_error),
-                Err(out_of_time) => break Ok(exchange.refuse(&out_of_time, &no_headers)),
+                (Waiting::ForTheHandler(_), None) => {
+                    break refuse(record.scope().error(Reason::Refused));
+                }
+                (Waiting::ForTheHandler(time_limit), Some(handler)) => {
+                    let Poll::Ready(answer) = record.enter(|| handler.poll(cx)) else {
+                        let error = ready!(poll_time_limit(exchange, time_limit, cx));
+                        this.handler.set(None);
+                        break refuse(error);
+                    };
+                    // The handler may still own the request, and so a clone of its permit.
+                    this.handler.set(None);
+                    let (mut head, source) = match answer {
+                        Ok(response) => response.into_parts(),
+                        Err(error) => {
+                            *this.exchange = None;
+                            return Poll::Ready(Err(error));
+                        }
+                    };
+                    match exchange.answer(&mut head, source) {
+                        Answer::Ready(content) => break (head, content),
+                        Answer::Closed(stream, error) => {
+                            let closed = Closed::new(head, stream, error);
+                            *this.waiting = Waiting::ForAFrame(Box::new(closed));
+                        }
+                    }
+                }
+                (Waiting::ForAFrame(closed), _) => {
+                    let peeked = ready!(closed.stream.poll_peek(record, cx));
+                    let waiting = mem::replace(this.waiting, Waiting::ForTheHandler(None));
+                    if let Waiting::ForAFrame(closed) = waiting {
+                        break exchange.after_peek(*closed, peeked);
+                    }
+                }
             }
         };
-        if let (Ok(response), true) = (&mut answered, exchange.is_outermost) {
-            exchange.send(response);
-        }
-        (*this.time_limit, *this.exchange) = (None, None);
-        Poll::Ready(answered)
+        Poll::Ready(Ok(this.exchange.take().expect(POLLED_AGAIN).finish(head, content)))
     }
 }
 
 /// Gives the error with which to refuse a request that has no answer yet, once it may wait no longer.
 fn poll_time_limit(
     exchange: &Exchange,
-    limit: &mut Option<TimeLimit>,
+    limit: &mut Option<Boxed<()>>,
     cx: &mut Context<'_>,
 ) -> Poll<ShutdownInProgress> {
     let (record, scope) = (&exchange.record, exchange.layer.scope());
     // Our answer may lack the router's CORS headers, and an EventSource on another origin gives up at
     // such an answer. It comes back if its connection is cut. An inner layer may be in another task, and
     // must not take the place of the outermost one's waker unless it can refuse the request itself.
-    if record.client.is_cross_origin || !(exchange.is_outermost || record.work.is_endless()) {
+    if record.client().is_cross_origin || !(exchange.is_outermost || record.is_endless()) {
         return Poll::Pending;
     }
     record.register_sender(cx);
-    match record.was_notified().then(|| record.work.error()).flatten() {
-        Some(error) if record.work.is_endless() => return Poll::Ready(error),
+    if !record.was_notified() {
+        return Poll::Pending;
+    }
+    match record.error() {
+        Some(error) if record.is_endless() => return Poll::Ready(error),
         // With the layer alone nothing is ever cut, and the framework waits for the handler.
         Some(_) if scope.cuts_at_the_end() => {}
         _ => return Poll::Pending,
     }
-    let wait = async |manager: ShutdownManager| {
-        let margin = || manager.as_scope().within_flush(TIME_TO_REFUSE);
-        manager.until_the_time(|status| Some(status.deadline()? - margin())).await;
-    };
-    ready!(
-        limit
-            .get_or_insert_with(|| Box::pin(wait(exchange.layer.0.manager.clone())))
-            .as_mut()
-            .poll(cx)
-    );
-    if let Some(request) = record.describe() {
-        record.work.scope().note_abandoned(&request);
-    }
+    let limit =
+        limit.get_or_insert_with(|| Box::pin(until_the_deadline(exchange.layer.0.manager.clone())));
+    ready!(limit.as_mut().poll(cx));
+    record.note_abandoned();
     Poll::Ready(scope.error(Reason::Closed))
+}
+
+async fn until_the_deadline(manager: ShutdownManager) {
+    let margin = || manager.as_scope().within_flush(TIME_TO_REFUSE);
+    manager.until_the_time(|status| Some(status.deadline()? - margin())).await;
 }
 
 impl<F, B> fmt::Debug for ResponseFuture<F, B> {

@@ -27,9 +27,9 @@ const MOST_TYPES_LOGGED: usize = 16;
 /// | Anything else | left to finish |
 ///
 /// A request that arrives while draining is served, and its stream is closed with the rest. A body
-/// that ends without waiting is always sent whole. Once closing has begun, any other stream is refused
-/// in place of its head: with 503, with UNAVAILABLE, or, if it is a GET of events, with 200, the
-/// events that are ready, and its ending.
+/// that ends without waiting is sent whole. Once closing has begun, a stream that has nothing ready is
+/// refused in place of its head: with 503, with UNAVAILABLE, or, if it is a GET of events, with 200
+/// and its ending.
 ///
 /// An ending goes in only between whole records, and never into a compressed body, so put this
 /// layer inside a compression layer. If the handler has tracked the stream itself and chosen an
@@ -191,7 +191,7 @@ impl ShutdownLayer {
         catch_panic(|| {
             tracing::warn!(
                 %content_type,
-                "cut a response at the flush timeout; if it is an endless stream, call \
+                "cut a response at the deadline; if it is an endless stream, call \
                  `ShutdownLayer::treat_as_stream({content_type:?})`",
             );
         });
@@ -221,7 +221,8 @@ impl fmt::Debug for ShutdownLayer {
 #[non_exhaustive]
 pub enum Verdict {
     /// As without a predicate: serve it, and close its stream with the rest. While a lifecycle is
-    /// starting, refuse everything but `/healthz`, `/readyz` and gRPC health.
+    /// starting, everything but `/healthz`, `/readyz` and gRPC health waits for that, and is refused if the
+    /// start fails.
     Usual,
     /// Serve it, even while a lifecycle is starting. Once closing has begun, a stream is still refused.
     Serve,

@@ -1,8 +1,7 @@
 //! The last frames of a body whose source is gone, and the error that follows them, if there is one.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -27,10 +26,9 @@ pub(super) struct Tail {
 enum Wait {
     /// The body is pending once, because that is when hyper, or a compressing layer, flushes.
     ForAFlush,
-    /// If the client has stalled, the deadline ends this.
-    ForWrites(Deadline),
+    /// If the client has stalled, the request's flush timeout ends this.
+    ForWrites,
     Pause(Deadline),
-    Over,
 }
 
 impl Tail {
@@ -58,39 +56,45 @@ impl Tail {
     }
 
     /// `record` is given by the outermost layer alone, since only it sees what is written.
-    pub(super) fn poll(&mut self, record: Option<&Arc<Record>>, cx: &mut Context<'_>) -> Polled {
+    pub(super) fn poll(&mut self, record: Option<&Record>, cx: &mut Context<'_>) -> Polled {
         if let Some(frame) = self.frames.pop_front() {
             return Poll::Ready(Some(Ok(frame)));
         }
-        while let Some((_, wait)) = &mut self.failure {
-            record.inspect(|record| record.register_sender(cx));
-            match (&*wait, record) {
-                (Wait::ForAFlush, _) => {
-                    *wait = record.map_or(Wait::Over, Self::wait_for_writes);
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                (Wait::Over, _) | (_, None) => break,
-                (_, Some(record)) if record.is_overdue() => break,
-                (Wait::ForWrites(until) | Wait::Pause(until), _) if until.has_passed() => break,
-                (Wait::ForWrites(_), Some(record)) if record.has_unwritten() => {
-                    return Poll::Pending;
-                }
-                (Wait::ForWrites(_), Some(record))
-                    if record.client.sees_a_break_as_a_reset() || record.ended_with().is_some() =>
-                {
-                    let pause = record.work.scope().within_flush(PAUSE_BEFORE_BREAK);
-                    *wait = Wait::Pause(record.deadline_in(pause));
-                }
-                (Wait::ForWrites(_), _) => break,
-                (Wait::Pause(_), _) => return Poll::Pending,
-            }
+        if let Some((_, wait)) = &mut self.failure {
+            ready!(wait.poll(record, cx));
         }
         Poll::Ready(self.failure.take().map(|(error, _)| Err(error)))
     }
+}
 
-    fn wait_for_writes(record: &Arc<Record>) -> Wait {
-        record.transport().inspect(|transport| transport.hold_until_flushed(record.unwritten()));
-        Wait::ForWrites(record.deadline_in(record.work.scope().policy().flush_timeout))
+impl Wait {
+    fn poll(&mut self, record: Option<&Record>, cx: &mut Context<'_>) -> Poll<()> {
+        if let Self::ForAFlush = self {
+            *self = Self::ForWrites;
+            if let Some(record) = record {
+                record.begin_flush();
+                if let Some(transport) = record.transport() {
+                    transport.hold_until_flushed(record.unwritten());
+                }
+            }
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let Some(record) = record else { return Poll::Ready(()) };
+        record.register_sender(cx);
+        let needs_a_pause =
+            || record.client().sees_a_break_as_a_reset() || record.ended_with().is_some();
+        loop {
+            match self {
+                _ if record.is_overdue() => return Poll::Ready(()),
+                Self::ForWrites if record.has_unwritten() => return Poll::Pending,
+                Self::ForWrites if needs_a_pause() => {
+                    let pause = record.scope().within_flush(PAUSE_BEFORE_BREAK);
+                    *self = Self::Pause(record.deadline_in(pause));
+                }
+                Self::Pause(until) if !until.has_passed() => return Poll::Pending,
+                _ => return Poll::Ready(()),
+            }
+        }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Wake;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::listener;
+use super::port::{ONE_MORE_REQUEST, Port};
 use crate::http::layer::ShutdownLayer;
 use crate::manager::ShutdownManager;
 use crate::registry::Event;
@@ -24,36 +24,6 @@ const ONE_TICK: Duration = Duration::from_millis(1);
 const HANDSHAKE: Duration = Duration::from_millis(100);
 /// Clients that keep arriving must not keep the listener open for longer than this.
 const LONGEST_SWEEP: Duration = Duration::from_secs(1);
-
-/// A client that has just used its connection may have another request on the way, and would not send
-/// that again. So an HTTP/1 connection is closed only once it has been idle this long.
-pub(super) const ONE_MORE_REQUEST: Duration = Duration::from_millis(250);
-
-/// What a server tells its connections.
-#[derive(Default)]
-pub(crate) struct Port {
-    /// It fires whenever HTTP/2 connections are to get GOAWAY, which includes when the port has closed.
-    pub(super) go_away: Arc<Event>,
-    /// Whatever may still bring a request holds a receiver.
-    pub(super) ways_in: watch::Sender<()>,
-    // Relaxed is enough, because the event's lock orders it.
-    is_closed: AtomicBool,
-}
-
-impl Port {
-    #[cfg(feature = "hyper")]
-    pub(super) fn is_closed(&self) -> bool {
-        self.is_closed.load(Ordering::Relaxed)
-    }
-
-    /// Tells the connections that the port has closed, and waits until they can bring no more requests.
-    pub(super) async fn close_connections(&self, scope: &Scope) {
-        self.is_closed.store(true, Ordering::Relaxed);
-        self.go_away.wake_by_ref();
-        // hyper does not say when an HTTP/2 client has seen its GOAWAY, so there is a limit.
-        let _ = timeout(scope.within_flush(ONE_MORE_REQUEST), self.ways_in.closed()).await;
-    }
-}
 
 /// When a shutdown closes the port, unless nothing is open sooner. A reversible drain never closes it.
 ///
@@ -87,12 +57,13 @@ impl ClosePort {
 
     /// Keeps a shutdown draining while requests can still arrive, so that none is admitted only to be
     /// refused. The receiver turns true when it is time to close the port, and the server drops it once
-    /// its idle connections have closed too.
+    /// it has done so. Its connections then have ways in of their own.
     ///
     /// This is a task with a time limit, because the server's future may be left unpolled while its
     /// owner awaits the shutdown.
-    pub(super) fn hold_draining(self, manager: &ShutdownManager) -> watch::Receiver<bool> {
-        let (manager, hold) = (manager.clone(), manager.as_scope().hold());
+    pub(super) fn hold_draining(self, port: &Arc<Port>) -> watch::Receiver<bool> {
+        let (manager, port) = (ShutdownManager::of(port.scope.clone()), port.clone());
+        let way_in = port.way_in();
         let (is_time, receiver) = watch::channel(false);
         tokio::spawn(async move {
             tokio::select! {
@@ -100,7 +71,8 @@ impl ClosePort {
                 () = is_time.closed() => {}
             }
             let _ = timeout(LONGEST_SWEEP + ONE_MORE_REQUEST, is_time.closed()).await;
-            drop(hold);
+            port.close();
+            drop(way_in);
         });
         receiver
     }

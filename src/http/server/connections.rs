@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::{FutureExt, Stream};
@@ -10,9 +10,10 @@ use pin_project::pin_project;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::cut::ServerCut;
 use super::io::Connection;
 use crate::manager::ShutdownManager;
-use crate::registry::{Event, Listener, catch_panic};
+use crate::registry::catch_panic;
 use crate::schedule::driver;
 use crate::scope::ShutdownReport;
 
@@ -26,9 +27,7 @@ const SETTLING: Duration = Duration::from_millis(50);
 #[derive(Clone, Debug)]
 pub struct Connections {
     manager: ShutdownManager,
-    cut: Arc<Event>,
-    /// It has listened from the start, so a connection made after the cut is cut too.
-    cut_listener: Listener,
+    cut: Arc<ServerCut>,
     /// Each connection holds a receiver.
     open: watch::Sender<()>,
 }
@@ -39,11 +38,9 @@ impl Connections {
     pub fn new(manager: &ShutdownManager) -> Self {
         manager.as_scope().set_cuts_at_the_end();
         manager.as_scope().expect_flush();
-        let cut = Arc::<Event>::default();
         Self {
             manager: manager.clone(),
-            cut_listener: cut.listen(),
-            cut,
+            cut: ServerCut::new(manager.as_scope()),
             open: watch::Sender::new(()),
         }
     }
@@ -54,7 +51,7 @@ impl Connections {
     /// HTTP/2 client must be waited for until it hangs up, and encrypted input could be either
     /// version, so an idle HTTP/1.1 client would take the whole flush timeout too.
     pub fn wrap<T>(&self, io: T) -> Connection<T> {
-        Connection::new(io, self.manager.as_scope(), &self.cut_listener, self.open.subscribe())
+        Connection::new(io, &self.cut, self.open.subscribe())
     }
 
     /// Adds every connection of an axum listener, or of a stream of connections such as tonic takes.
@@ -82,8 +79,7 @@ impl Connections {
         let flushing = scope.begin_flush();
         self.manager.flush(accepting.then(|()| self.open.closed())).await;
         scope.note_requests_left();
-        let connections_cut = self.open.receiver_count() + scope.take_connections_cut();
-        self.cut();
+        let connections_cut = self.cut.cut();
         if connections_cut > 0 {
             catch_panic(|| {
                 tracing::warn!(connections_cut, "cut the connections that did not close in time")
@@ -116,8 +112,9 @@ impl Connections {
         }
     }
 
+    #[cfg(any(feature = "hyper", feature = "tonic"))]
     pub(super) fn cut(&self) {
-        self.cut.wake_by_ref();
+        self.cut.cut();
     }
 
     #[cfg(any(feature = "hyper", feature = "tonic"))]

@@ -4,15 +4,17 @@
 //! needs the first without the second. So the listener stays with us, and feeds one generation of
 //! the framework's server after another. A generation ends when its connections are to get GOAWAY.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{maybe_done, select};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::accept::Port;
+use super::port::{Port, ROUND_TRIP};
 use crate::registry::Listener;
 
 /// The framework drops a TLS handshake that is under way when it stops, so the last connection of a
@@ -36,8 +38,16 @@ where
             let fed;
             (feed, fed) = mpsc::unbounded_channel();
             let _ = feed.send(connection);
-            let way_in = port.ways_in.subscribe();
-            tokio::spawn(run(generation(fed, port.go_away.listen())).map(|()| drop(way_in)));
+            let (go_away, way_in) = (port.go_away.listen(), port.way_in());
+            let serving = run(generation(fed, go_away.clone()));
+            tokio::spawn(async move {
+                let mut serving = pin!(maybe_done(serving));
+                // The framework does not say when a client has seen its GOAWAY, so there is a limit.
+                let seen = go_away.then(|()| sleep(FIRST_REQUEST + ROUND_TRIP));
+                select(serving.as_mut(), pin!(seen)).await;
+                drop(way_in);
+                serving.await;
+            });
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
 
-use super::linger::Linger;
+use super::cut::{Cut, ServerCut};
+use super::linger::{Expected, Linger};
 use crate::registry::Listener;
-use crate::scope::Scope;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -51,19 +52,22 @@ pub struct Connection<T> {
     pub(super) protocol: Protocol,
     /// Present once our half is closed and the client's is awaited.
     lingering: Option<Box<Linger>>,
-    scope: Scope,
+    cut: Arc<Cut>,
+    _server_cut: Listener,
     _counted: watch::Receiver<()>,
 }
 
 impl<T> Connection<T> {
-    pub(super) fn new(io: T, scope: &Scope, cut: &Listener, counted: watch::Receiver<()>) -> Self {
+    pub(super) fn new(io: T, server: &Arc<ServerCut>, counted: watch::Receiver<()>) -> Self {
+        let cut = Cut::new(server);
         Self {
             io,
-            reader_cut: cut.clone(),
-            writer_cut: cut.clone(),
+            reader_cut: cut.listen(),
+            writer_cut: cut.listen(),
             protocol: Protocol::Unknown(0),
             lingering: None,
-            scope: scope.clone(),
+            _server_cut: cut.follow_the_server(),
+            cut,
             _counted: counted,
         }
     }
@@ -74,8 +78,8 @@ impl<T> Connection<T> {
     }
 
     #[cfg(feature = "hyper")]
-    pub(super) fn scope(&self) -> &Scope {
-        &self.scope
+    pub(super) fn cut(&self) -> &Arc<Cut> {
+        &self.cut
     }
 
     /// Fires when the connection is cut.
@@ -140,23 +144,33 @@ impl<T: AsyncRead + AsyncWrite> AsyncWrite for Connection<T> {
     }
 
     /// An HTTP/2 client sends window updates as it reads. One that reaches a closed socket resets
-    /// the connection, and the last messages and statuses are lost. So once draining has begun, this
-    /// discards input until the client has closed too. An HTTP/1 client reads in silence, and may
-    /// leave an idle connection open, so it is not waited for.
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    /// the connection, and the last messages and statuses are lost. So this discards input until the
+    /// client has closed too. An HTTP/1 client reads in silence, and may leave an idle connection open,
+    /// so it is not waited for.
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let expected = match self.protocol {
+            Protocol::Unknown(0) | Protocol::Http1 => Expected::Nothing,
+            Protocol::Unknown(_) | Protocol::Http2 | Protocol::Tls => Expected::WindowUpdates,
+        };
+        self.poll_close(expected, cx)
+    }
+}
+
+impl<T: AsyncRead + AsyncWrite> Connection<T> {
+    /// Closes our half, and lingers for what the client is `expected` to send.
+    pub(super) fn poll_close(
+        mut self: Pin<&mut Self>,
+        expected: Expected,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<()>> {
         if self.lingering.is_none() {
             ready!(self.as_mut().writer(cx)?.poll_shutdown(cx))?;
-            if matches!(self.protocol, Protocol::Unknown(0) | Protocol::Http1)
-                || self.scope.stage().is_open()
-            {
-                return Poll::Ready(Ok(()));
-            }
+            let linger = Linger::new(expected, self.cut.scope().policy().flush_timeout);
+            *self.as_mut().project().lingering = linger;
         }
         let this = self.project();
+        let Some(linger) = this.lingering else { return Poll::Ready(Ok(())) };
         fail_if_cut(this.writer_cut, cx)?;
-        let limit = this.scope.policy().flush_timeout;
-        let linger =
-            this.lingering.get_or_insert_with(|| Box::new(Linger::new(limit, limit, limit)));
         linger.poll(this.io, cx).map(Ok)
     }
 }

@@ -12,9 +12,23 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::schedule::plan;
 
-/// A client that has been silent this long is taken to have stopped sending.
-#[cfg(feature = "hyper")]
-pub(super) const SILENCE: Duration = Duration::from_secs(1);
+/// An HTTP/1 client that has been silent this long is taken to have stopped sending.
+const SILENCE: Duration = Duration::from_secs(1);
+
+/// The system's buffers hold megabytes, so a slow HTTP/2 client may go on reading for a long time.
+const LONGEST_READ: Duration = Duration::from_secs(60);
+
+/// What a client may still send once our half is closed.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "hyper"), allow(dead_code))]
+pub(super) enum Expected {
+    Nothing,
+    /// If nothing has come by now, nothing will.
+    WhatHasArrived,
+    RestOfAnUpload,
+    /// An HTTP/2 client sends these for as long as it reads, and closes when it is done.
+    WindowUpdates,
+}
 
 #[derive(Debug)]
 pub(super) struct Linger {
@@ -25,11 +39,18 @@ pub(super) struct Linger {
 }
 
 impl Linger {
-    /// It ends after `limit`, or if no input comes within `first`, or after a later `silence`.
-    pub(super) fn new(limit: Duration, first: Duration, silence: Duration) -> Self {
+    pub(super) fn new(expected: Expected, flush_timeout: Duration) -> Option<Box<Self>> {
+        let (first, silence, limit) = match expected {
+            Expected::Nothing => return None,
+            Expected::WhatHasArrived => (Duration::ZERO, SILENCE, flush_timeout),
+            Expected::RestOfAnUpload => (SILENCE, SILENCE, flush_timeout),
+            Expected::WindowUpdates => {
+                (flush_timeout, flush_timeout, LONGEST_READ.max(flush_timeout))
+            }
+        };
         let now = Instant::now();
         let timer = Box::pin(sleep_until(plan::after(now, first.min(limit))));
-        Self { limit: plan::after(now, limit), silence, timer }
+        Some(Box::new(Self { limit: plan::after(now, limit), silence, timer }))
     }
 
     pub(super) fn poll(

@@ -1,7 +1,6 @@
 //! A request's body as its handler reads it.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http_body::{Body, Frame, SizeHint};
@@ -19,11 +18,11 @@ use crate::scope::{BoxError, ShutdownInProgress};
 pub(crate) struct RequestBody<B> {
     #[pin]
     body: B,
-    record: Arc<Record>,
+    record: Record,
 }
 
 impl<B> RequestBody<B> {
-    pub(crate) fn new(body: B, record: &Arc<Record>) -> Self {
+    pub(crate) fn new(body: B, record: &Record) -> Self {
         Self { body, record: record.clone() }
     }
 }
@@ -38,7 +37,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for RequestBody<B> {
     ) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
         let this = self.project();
         let polled = this.body.poll_frame(cx).map_err(Into::into);
-        if !this.record.client.is_call() {
+        if !this.record.client().is_call() {
             return polled;
         }
         if polled.is_pending() {
@@ -46,7 +45,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for RequestBody<B> {
         }
         // This is read last, because the reset that follows a close looks like a clean end.
         let Some(error) = this.record.ended_with() else { return polled };
-        poll_budget(cx).map(|()| Some(Err(for_a_call(error.clone()))))
+        poll_budget(cx).map(|()| Some(Err(for_a_call(error))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -10,8 +10,9 @@ use futures_util::{FutureExt, Stream};
 #[cfg(feature = "hyper")]
 use hyper_util::{rt::TokioExecutor, server::conn::auto::Builder};
 
-use super::accept::{self, ClosePort, Port};
+use super::accept::{self, ClosePort};
 use super::connections::Connections;
+use super::port::Port;
 use crate::lifecycle::{self, Lifecycle};
 use crate::manager::ShutdownManager;
 use crate::schedule::plan::Stage;
@@ -89,17 +90,17 @@ impl<Framework: Send + 'static> Serve<Framework> {
 
         let run = async move |framework, only_while_running| {
             let (connections, _counted) = (connections, counted);
-            let (manager, port) = (connections.0.manager(), Arc::<Port>::default());
+            let manager = connections.0.manager();
+            let port = Port::new(manager.as_scope());
             let close_port =
                 if only_while_running { ClosePort::WhenDrainingBegins } else { close_port };
             let serve = start(framework, connections.0.clone(), port.clone());
             let mut accepting = pin!(maybe_done(async {
-                let mut is_time_to_close = close_port.hold_draining(manager);
+                let mut is_time_to_close = close_port.hold_draining(&port);
                 if !only_while_running || has_started(manager).await {
                     accept::accept(manager.as_scope(), incoming, &mut is_time_to_close, serve)
                         .await;
                 }
-                port.close_connections(manager.as_scope()).await;
             }));
             tokio::select! {
                 () = accept::send_connections_away(manager.as_scope(), &port.go_away) => {}
@@ -170,7 +171,7 @@ impl<Framework: Send + 'static> Serve<Framework> {
     /// manager.
     ///
     /// It serves from the moment the lifecycle runs, so that probes are answered during the start.
-    /// Until that has succeeded, [everything else is refused](crate::http::Verdict::Usual).
+    /// Until that has succeeded, [everything else waits](crate::http::Verdict::Usual).
     pub fn register_shutdown(self, lifecycle: &Lifecycle) {
         lifecycle.register(&self.manager.clone(), Some(self.boxed()));
     }

@@ -18,10 +18,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::http::layer::Record;
-use crate::registry::{Outcome, Reason};
+use crate::registry::Reason;
 use crate::schedule::plan::Stage;
 use crate::scope::ShutdownInProgress;
 use crate::stream::RevocableCell;
@@ -80,16 +80,9 @@ pub(crate) fn share<R, W>(reader: R, writer: W) -> (HandlerEnd<R, W>, Closer<R, 
     (HandlerEnd { halves: halves.clone(), _in_use }, Closer { halves, handler_is_done })
 }
 
-/// Counts the request as a stream that ends by itself when its socket is dropped.
-pub(crate) fn begin(record: &Arc<Record>) {
-    record.work.become_stream();
-    record.work.count_as(Outcome::Finished);
-    record.begin_stream();
-}
-
 impl<R: Reader, W: Writer> Closer<R, W> {
     /// Runs until the handler is done with the socket, the flush timeout has passed, or `cut` resolves.
-    pub(crate) async fn run(self, record: Arc<Record>, cut: impl Future<Output = ()>) {
+    pub(crate) async fn run(self, record: Record, cut: impl Future<Output = ()>) {
         let halves = self.halves.clone();
         let overdue = poll_fn(|cx| {
             record.register_sender(cx);
@@ -105,21 +98,26 @@ impl<R: Reader, W: Writer> Closer<R, W> {
         drop(halves.reader.take_if(|_| true, Waker::noop()));
     }
 
-    async fn close(self, record: &Arc<Record>) {
-        let (halves, scope) = (self.halves, record.work.scope());
+    async fn close(self, record: &Record) {
+        let (halves, scope) = (self.halves, record.scope());
         let handler_is_done = self.handler_is_done.map(drop).shared();
         let closed = poll_fn(|cx| {
             record.register_sender(cx);
-            record.check_for_close().map_or(Poll::Pending, Poll::Ready)
+            record.take_notification();
+            record.error().map_or(Poll::Pending, Poll::Ready)
         });
         let error = tokio::select! {
             biased;
-            error = closed => error,
+            error = closed => {
+                record.end_with(&error);
+                error
+            }
             // A handler that lets go during a drain, or after a stream of its own was closed, has
             // most likely done so because of that.
             () = handler_is_done.clone() => {
                 let is_draining = || (scope.stage() >= Stage::Draining).then(|| scope.error(Reason::Closed));
-                let Some(error) = record.cut_short().or_else(is_draining) else { return };
+                let Some(error) = record.cut_behind_stream().or_else(is_draining) else { return };
+                record.begin_flush();
                 error
             }
         };
@@ -140,7 +138,6 @@ impl<R: Reader, W: Writer> Closer<R, W> {
             writer.finish().await;
         };
         let cleaned_up = handler_is_done.clone().then(|()| sleep(scope.within_flush(CLEAN_UP)));
-        // If the handler has let go first, the request may not be closed, and so has no timeout running.
-        let _ = tokio::join!(timeout(scope.policy().flush_timeout, handshake), cleaned_up);
+        tokio::join!(handshake, cleaned_up);
     }
 }

@@ -1,12 +1,15 @@
 //! Connections that we drive ourselves, with hyper-util's automatic builder.
 //!
-//! `connection` is one connection's task. It leaves HTTP to hyper, and only decides when to ask hyper
-//! for a graceful shutdown. hyper gets a `socket`, which reports to `activity`. After a WebSocket
-//! upgrade, the socket passes its bytes through `upgraded`.
+//! `connection` is one connection's task. It leaves HTTP to hyper, and only asks hyper
+//! for a graceful shutdown. hyper gets a `service` and a `socket`, which both report to `activity`. That
+//! keeps the connection's `state`, where the decisions are. After a WebSocket upgrade, the socket passes
+//! its bytes through `upgraded`.
 
 mod activity;
 mod connection;
+mod service;
 mod socket;
+mod state;
 mod upgraded;
 
 use std::sync::Arc;
@@ -32,7 +35,7 @@ pub(crate) fn serve<Io, H, F, B, E>(
 ) -> Serve
 where
     Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    H: Fn(Request<Incoming>, &Arc<Record>) -> F + Send + 'static,
+    H: Fn(Request<Incoming>, &Record) -> F + Send + 'static,
     F: Future<Output = Result<Response<B>, E>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     E: Into<BoxError> + 'static,

@@ -17,7 +17,7 @@ use tokio::net::TcpStream;
 use super::activity::Activity;
 use super::upgraded::Upgraded;
 use crate::http::server::io::{Connection, Protocol};
-use crate::http::server::linger::{Linger, SILENCE};
+use crate::http::server::linger::Expected;
 
 pub(super) struct Socket<T: 'static> {
     io: Io<T>,
@@ -25,7 +25,6 @@ pub(super) struct Socket<T: 'static> {
     /// The user's choice, if only one protocol is allowed. hyper-util ignores that setting on a
     /// connection that may be upgraded.
     must_be_http2: Option<bool>,
-    lingering: Option<Box<Linger>>,
 }
 
 enum Io<T> {
@@ -57,7 +56,6 @@ impl<T> Socket<T> {
             io: Io::Plain(Box::new(io)),
             activity,
             must_be_http2: (http1 != http2).then_some(http2),
-            lingering: None,
         }
     }
 
@@ -65,7 +63,7 @@ impl<T> Socket<T> {
     fn note_input(&self) -> io::Result<()> {
         let Io::Plain(io) = &self.io else { return Ok(()) };
         let is_http2 = io.protocol == Protocol::Http2;
-        self.activity.state.lock().note_input(is_http2);
+        self.activity.with_state(|state| state.note_input(is_http2));
         if self.must_be_http2 == Some(!is_http2) && !matches!(io.protocol, Protocol::Unknown(_)) {
             let message = "this version of HTTP is turned off";
             return Err(io::Error::new(io::ErrorKind::InvalidData, message));
@@ -79,24 +77,30 @@ impl<T> Socket<T> {
     }
 
     /// Makes the end of the last streamed response leave in one packet with our close. That response
-    /// has not said `Connection: close`, so a client that saw its end first would send another request.
+    /// may not have said `Connection: close`, so a client that saw its end first would send another request.
     fn hold_back_last_chunk(&self) {
-        let state = self.activity.state.lock();
-        if state.is_streamed && state.is_last_request {
+        if self.activity.with_state(|state| state.is_writing_its_last_chunk()) {
             #[cfg(target_os = "linux")]
-            let _ = self.tcp().map(|tcp| tcp.set_tcp_cork(true));
+            if let Some(tcp) = self.tcp() {
+                let _ = tcp.set_tcp_cork(true);
+            }
         }
     }
 
-    /// How an HTTP/1 connection waits for its client to stop sending, if it should. While the server
-    /// runs it does not, as under axum.
-    fn linger(&self) -> Option<Box<Linger>> {
-        let Io::Plain(io) = &self.io else { return None };
-        let is_open = io.scope().stage().is_open();
-        let state = self.activity.state.lock();
-        let first = if state.may_be_uploading { SILENCE } else { Duration::ZERO };
-        (!is_open && !state.is_http2 && !state.is_upgraded)
-            .then(|| Box::new(Linger::new(io.scope().policy().flush_timeout, first, SILENCE)))
+    /// An HTTP/1 client is not waited for while the server runs, as under axum.
+    fn expected_after_close(&self) -> Expected {
+        let is_running = self.activity.port.scope.stage().is_open();
+        self.activity.with_state(|state| {
+            if state.is_http2() {
+                Expected::WindowUpdates
+            } else if is_running || state.is_upgraded() {
+                Expected::Nothing
+            } else if state.may_be_uploading() {
+                Expected::RestOfAnUpload
+            } else {
+                Expected::WhatHasArrived
+            }
+        })
     }
 }
 
@@ -147,15 +151,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> AsyncWrite for Socket<T> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.lingering.is_none() {
-            ready!(forward!(self.poll_shutdown(cx)))?;
-            self.lingering = self.linger();
-        }
-        match &mut *self {
-            Self { io: Io::Plain(io), lingering: Some(linger), .. } => {
-                linger.poll(Pin::new(io), cx).map(Ok)
-            }
-            _ => Poll::Ready(Ok(())),
+        let expected = self.expected_after_close();
+        match &mut self.io {
+            Io::Plain(io) => Pin::new(&mut **io).poll_close(expected, cx),
+            _ => forward!(self.poll_shutdown(cx)),
         }
     }
 }
@@ -164,8 +163,10 @@ impl<T> Drop for Socket<T> {
     fn drop(&mut self) {
         // To an HTTP/1.0 client, such as an older nginx, an orderly close means "complete". With no
         // time to linger, the system closes with a reset instead.
-        if self.activity.state.lock().is_undelimited {
-            let _ = self.tcp().map(|tcp| tcp.set_linger(Some(Duration::ZERO)));
+        if self.activity.with_state(|state| state.would_look_complete())
+            && let Some(tcp) = self.tcp()
+        {
+            let _ = tcp.set_linger(Some(Duration::ZERO));
         }
     }
 }

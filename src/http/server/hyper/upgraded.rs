@@ -5,7 +5,6 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{
@@ -44,7 +43,7 @@ struct Frames<T> {
 
 impl<T: AsyncRead + AsyncWrite + Send + 'static> Upgraded<T> {
     /// Also starts the task that closes the socket.
-    pub(super) fn new(io: Connection<T>, record: Arc<Record>) -> Self {
+    pub(super) fn new(io: Connection<T>, record: Record) -> Self {
         let cut = io.until_cut();
         let (reader, writer) = tokio::io::split(io);
         let (to_handler, passed_on) = tokio::io::duplex(MOST_KEPT);

@@ -9,7 +9,7 @@ const LONGEST_METHOD: usize = 20;
 
 /// The default is for a response that is made with no request in sight.
 #[derive(Default)]
-pub(super) struct Name {
+pub(crate) struct Name {
     /// A gRPC call has none, because its path says which method it calls.
     method: Option<Method>,
     /// It is a copy, since the URI would keep hyper's read buffer alive. A path that is too long keeps
@@ -18,7 +18,7 @@ pub(super) struct Name {
 }
 
 impl Name {
-    pub(super) fn of<B>(request: &Request<B>, is_call: bool) -> Self {
+    pub(crate) fn of<B>(request: &Request<B>, is_call: bool) -> Self {
         let path = request.uri().path().as_bytes();
         let path = path[..path.len().min(LONGEST_PATH + 1)].into();
         Self { method: (!is_call).then(|| request.method().clone()), path }

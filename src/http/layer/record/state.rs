@@ -1,0 +1,217 @@
+//! What is under a record's lock. Its methods run no foreign code, and return whatever must be dropped or
+//! woken after the lock.
+
+use std::mem;
+use std::task::Waker;
+
+use tokio::time::Instant;
+
+use super::cuts::Cuts;
+use super::progress::{Progress, Step};
+use crate::http::format::BodyEnding;
+use crate::registry::WaitsFor;
+use crate::schedule::timer::Timer;
+use crate::stream::work::StreamEvent;
+
+pub(super) struct State {
+    progress: Progress,
+    delivery: Delivery,
+    handles: usize,
+    unwritten: usize,
+    is_counted: bool,
+    cuts: Cuts,
+    /// The choice of the innermost layer that has made one.
+    ending: Option<BodyEnding>,
+    /// Waking it drops the body, for a stream that shares its connection with others.
+    revoker: Option<Waker>,
+    /// There is a place for each kind of [`Timeout`].
+    timers: [Option<Timer>; 2],
+}
+
+/// How much of the response the server has been given.
+#[derive(Clone, Copy, PartialEq)]
+enum Delivery {
+    Nothing,
+    Head,
+    Whole,
+    /// The body failed, or was dropped before its end.
+    Partial,
+}
+
+/// Both are as long as the policy's flush timeout.
+#[derive(Clone, Copy)]
+pub(super) enum Timeout {
+    /// It runs once the request is closed, or has only its last bytes left.
+    Flush,
+    /// It runs from the close of a stream that the handler tracked until the sender has heard of that.
+    Stall,
+}
+
+/// The request has stopped counting.
+pub(super) struct Released {
+    pub(super) was_answered: bool,
+    pub(super) was_ordinary: bool,
+}
+
+impl State {
+    /// The caller makes the first handle.
+    pub(super) fn new() -> Self {
+        Self {
+            progress: Progress::Handling,
+            delivery: Delivery::Nothing,
+            handles: 1,
+            unwritten: 0,
+            is_counted: true,
+            cuts: Cuts::default(),
+            ending: None,
+            revoker: None,
+            timers: [None, None],
+        }
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        self.progress
+    }
+
+    /// Returns the timers that no longer apply.
+    pub(super) fn take_step(&mut self, step: Step) -> [Option<Timer>; 2] {
+        self.progress = self.progress.after(step);
+        if self.progress.is_ordinary() { mem::take(&mut self.timers) } else { [None, None] }
+    }
+
+    pub(super) fn send_head(&mut self) {
+        self.delivery = Delivery::Head;
+        self.progress = self.progress.after(Step::HeadSent);
+    }
+
+    pub(super) fn has_sent_head(&self) -> bool {
+        self.delivery != Delivery::Nothing
+    }
+
+    pub(super) fn hand_over(&mut self, is_whole: bool) {
+        self.delivery = if is_whole { Delivery::Whole } else { Delivery::Partial };
+    }
+
+    /// Whether the server is done with the body, and has written all that it was given.
+    pub(super) fn is_written(&self) -> bool {
+        matches!(self.delivery, Delivery::Whole | Delivery::Partial) && self.unwritten == 0
+    }
+
+    /// Who keeps the request from being over. `None` once it has run out of time.
+    pub(super) fn waits_for(&self, is_body_pending: bool) -> Option<WaitsFor> {
+        Some(match self.progress {
+            Progress::Overdue => return None,
+            Progress::Handling | Progress::Refusing => WaitsFor::Handler,
+            _ if self.is_written() => WaitsFor::Handler,
+            _ if self.unwritten == 0 && is_body_pending => WaitsFor::Body,
+            _ => WaitsFor::Client,
+        })
+    }
+}
+
+/// What keeps the request counted.
+impl State {
+    pub(super) fn add_handle(&mut self) {
+        self.handles += 1;
+    }
+
+    /// Adds a handle for someone who has none, and returns whether the handler is still running.
+    pub(super) fn add_handle_if_handling(&mut self) -> bool {
+        let is_handling = self.progress.is_with_the_handler() && self.handles > 0;
+        self.handles += usize::from(is_handling);
+        is_handling
+    }
+
+    pub(super) fn remove_handle(&mut self) {
+        self.handles -= 1;
+    }
+
+    pub(super) fn add_unwritten(&mut self) {
+        self.unwritten += 1;
+    }
+
+    /// Returns whether the sender may have been waiting for this.
+    pub(super) fn remove_unwritten(&mut self) -> bool {
+        self.unwritten -= 1;
+        self.unwritten == 0 && matches!(self.progress, Progress::Flushing | Progress::Ending)
+    }
+
+    pub(super) fn has_unwritten(&self) -> bool {
+        self.unwritten > 0
+    }
+
+    /// It is `Some` only once, when nothing is left that keeps the request counted.
+    pub(super) fn release_if_due(&mut self) -> Option<Released> {
+        let is_held = match self.progress {
+            Progress::Watching => false,
+            Progress::Overdue => self.handles > 0,
+            _ => self.handles > 0 || self.unwritten > 0,
+        };
+        if is_held || !self.is_counted {
+            return None;
+        }
+        self.is_counted = false;
+        let has_ended_by_itself = matches!(self.progress, Progress::Replying | Progress::Streaming);
+        Some(Released {
+            was_answered: has_ended_by_itself && self.delivery == Delivery::Whole,
+            was_ordinary: self.progress.is_ordinary(),
+        })
+    }
+}
+
+/// The timeouts.
+impl State {
+    /// Whether this timeout applies to the request as it is now, and has not been started.
+    pub(super) fn lacks(&self, timeout: Timeout) -> bool {
+        self.progress.can_run_out_of_time() && self.timers[timeout as usize].is_none()
+    }
+
+    /// Gives the timer back if it is not needed after all.
+    pub(super) fn keep_timer(&mut self, timeout: Timeout, timer: Timer) -> Option<Timer> {
+        if self.lacks(timeout) { self.timers[timeout as usize].replace(timer) } else { Some(timer) }
+    }
+
+    pub(super) fn take_timer(&mut self, timeout: Timeout) -> Option<Timer> {
+        self.timers[timeout as usize].take()
+    }
+
+    /// Gives the revoker back if it is due at once.
+    pub(super) fn keep_revoker(&mut self, revoker: Waker) -> Option<Waker> {
+        match self.progress {
+            Progress::Overdue => Some(revoker),
+            _ => self.revoker.replace(revoker),
+        }
+    }
+
+    pub(super) fn take_revoker(&mut self) -> Option<Waker> {
+        self.revoker.take()
+    }
+}
+
+/// How the response is to end.
+impl State {
+    /// Returns the choice of a layer further out.
+    pub(super) fn choose_ending(&mut self, ending: BodyEnding) -> Option<BodyEnding> {
+        self.ending.replace(ending)
+    }
+
+    pub(super) fn ending(&self) -> Option<&BodyEnding> {
+        self.ending.as_ref()
+    }
+
+    pub(super) fn cuts(&self) -> &Cuts {
+        &self.cuts
+    }
+
+    pub(super) fn note_stream(&mut self, event: StreamEvent, now: Instant) {
+        self.cuts.note(event, now);
+    }
+
+    pub(super) fn note_answer(&mut self, may_be_stream: bool) {
+        self.cuts.begin_output(may_be_stream);
+    }
+
+    pub(super) fn note_close(&mut self, now: Instant) {
+        self.cuts.forget_old_ending(now);
+    }
+}
