@@ -13,6 +13,9 @@ mod grpc_client;
 #[path = "../support/logs.rs"]
 mod logs;
 #[allow(dead_code, reason = "other targets use the rest")]
+#[path = "../support/relay.rs"]
+mod relay;
+#[allow(dead_code, reason = "other targets use the rest")]
 #[path = "../support/stubborn.rs"]
 mod stubborn;
 #[path = "../../examples/grpc/service.rs"]
@@ -35,6 +38,7 @@ mod goaway;
 mod grpc;
 mod grpc_replies;
 mod keep_alive;
+mod latency;
 mod listening;
 mod named_requests;
 mod ordinary_work;
