@@ -15,6 +15,9 @@ STOCK_SERVER = "stock-server"
 CORS_SERVER = "cors-server"
 POOL_SERVER = "pool-server"
 
+# It takes a version, a mode and a URL. These options make a JVM quick to start.
+APACHE_CLIENT = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "ApacheClient"]
+
 
 def wait_for(what, condition):
     """Returns the condition's first true value."""

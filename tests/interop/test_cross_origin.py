@@ -21,7 +21,6 @@ EVENT_SOURCES = list(
 REFUSALS = {
     "closing": "closing",
     "drained": "drained",
-    "starting": "starting",
     "predicate": "draining",
     "question-mark": "running",
     "status500": "running",
@@ -111,9 +110,24 @@ class CrossOriginTest(unittest.TestCase):
                 only = f"GET {VERSIONS[transport]} while {REFUSALS[situation]}"
                 self.assertEqual(set(requests), {only})
 
+    def test_request_during_the_start_waits_and_is_then_served(self):
+        def run(hosts, port, name, transport):
+            with port.listen() as listener, server(listener, "starting", transport) as starting:
+                client = self.connect(hosts, port, listener, name, transport, "first")
+                had_ended = client.wait_for_end(2)
+                starting.signal(signal.SIGHUP)
+                client.wait_for_end()
+                return had_ended, outcome(client), starting.output().splitlines()[1:]
+
+        names = [f"{browser}/event_source" for browser in BROWSERS]
+        for case, result in measure(run, list(product(names, SCHEMES))).items():
+            with self.subTest(case):
+                requests = [f"GET {VERSIONS[case[1]]} while running"]
+                self.assertEqual(result, (None, "recovers", requests))
+
     def test_preflight_is_served_although_its_request_is_refused(self):
         names = [f"{browser}/fetch_event_source" for browser in BROWSERS]
-        cases = list(product(["drained", "starting", "predicate"], names, SCHEMES, ["reconnect"]))
+        cases = list(product(["drained", "predicate"], names, SCHEMES, ["reconnect"]))
         for case, (result, requests, had_ended) in measure(self.refused, cases).items():
             with self.subTest(case):
                 self.assertIsNone(had_ended, "it was served, or gave up")

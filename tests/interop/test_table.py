@@ -11,7 +11,8 @@ from table.rows import ROWS
 
 PAGE = Path(__file__).parents[2] / "docs/clients.md"
 
-CASES = [(row, way) for way in WAYS for row in ROWS]
+# Ours come first, so that the other cases run while an undeclared stream waits for the deadline.
+CASES = [(row, way) for way in reversed(WAYS) for row in ROWS]
 
 
 class TableTest(unittest.TestCase):

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import aiohttp as aiohttp_library
 import anthropic as anthropic_sdk
 import grpc
 import httpx
@@ -27,6 +28,7 @@ from connectrpc.protocol import ProtocolType
 from httpx_sse import connect_sse
 
 import ticker
+from processes import APACHE_CLIENT
 
 if TYPE_CHECKING:
     from python_host import Case
@@ -133,6 +135,45 @@ def go(case: "Case", address: str) -> Iterator[str]:
         complaint = process.stderr.read()
     if process.returncode:
         raise OSError(complaint)
+
+
+def started_beforehand(case: "Case", command: list[str | Path]) -> Iterator[str]:
+    """Runs a client that is slow to start. It says when it is ready, and then waits for a line."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes, text=True) as process:
+        if process.stdout.readline() == "ready\n":
+            case.ready()
+            print(file=process.stdin, flush=True)
+            yield from (line.strip() for line in process.stdout)
+        complaint = process.stderr.read()
+    if process.returncode:
+        raise OSError(complaint)
+
+
+def apache(case: "Case", address: str, version: str) -> Iterator[str]:
+    return started_beforehand(case, [*APACHE_CLIENT, version, "read", f"http://{address}/events"])
+
+
+apache_4 = partial(apache, version="4")
+apache_5 = partial(apache, version="5")
+
+
+def undici(case: "Case", address: str) -> Iterator[str]:
+    script = Path(os.environ["NODE_CLIENTS"], "undici_client.mjs")
+    return started_beforehand(case, ["node", script, f"http://{address}/events"])
+
+
+def aiohttp(case: "Case", address: str) -> list[str]:
+    async def run() -> None:
+        async with aiohttp_library.ClientSession(raise_for_status=True) as session:
+            async with session.post(f"http://{address}/events", data="question") as response:
+                async for line in response.content:
+                    if line.startswith(b"data: "):
+                        case.tell("item", line[6:].decode().strip())
+
+    case.ready()
+    asyncio.run(run())
+    return []
 
 
 def ollama(case, address):

@@ -1,12 +1,25 @@
-// `node asker.mjs URL` does with Node's fetch what asker.py does.
+// `node asker.mjs LIBRARY URL` does with Node's fetch, or with undici.request, what asker.py does.
+
+const [library, url] = process.argv.slice(2);
+const options = { method: "POST", body: "question" };
+// Loading undici gives fetch that version's connections too, so it is loaded only if it is wanted.
+const undici = library === "undici" && (await import("undici"));
+
+async function post() {
+  if (undici) {
+    const { statusCode, body } = await undici.request(url, options);
+    return [statusCode, await body.text()];
+  }
+  const response = await fetch(url, options);
+  return [response.status, await response.text()];
+}
 
 let last;
 for (;;) {
   try {
-    const response = await fetch(process.argv[2], { method: "POST", body: "question" });
-    const text = await response.text();
-    if (response.status !== 200) {
-      console.log("failed", response.status);
+    const [status, text] = await post();
+    if (status !== 200) {
+      console.log("failed", status);
     } else if (text !== last) {
       console.log("answered", ...text.trim().split(/\s+/));
       last = text;

@@ -3,11 +3,28 @@
 It prints a line when another process answers, and one for each failure.
 """
 
+import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+
+Poster = Callable[[], Awaitable[tuple[int, str]]]
 
 
-def poster(library: str, url: str) -> Callable[[], tuple[int, str]]:
+def aiohttp_poster(url: str) -> Poster:
+    import aiohttp
+
+    session = aiohttp.ClientSession()
+
+    async def post() -> tuple[int, str]:
+        async with session.post(url, json="question") as response:
+            return response.status, await response.text()
+
+    return post
+
+
+def poster(library: str, url: str) -> Poster:
+    if library == "aiohttp":
+        return aiohttp_poster(url)
     if library == "httpx":
         import httpx
 
@@ -18,18 +35,18 @@ def poster(library: str, url: str) -> Callable[[], tuple[int, str]]:
         client = requests.Session()
         client.trust_env = False
 
-    def post() -> tuple[int, str]:
+    async def post() -> tuple[int, str]:
         response = client.post(url, json="question")
         return response.status_code, response.text
 
     return post
 
 
-def main() -> None:
+async def main() -> None:
     post, last = poster(*sys.argv[1:]), None
     while True:
         try:
-            status, text = post()
+            status, text = await post()
         except Exception as error:
             print("failed", repr(error), flush=True)
             continue
@@ -41,4 +58,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    asyncio.run(main())

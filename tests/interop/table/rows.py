@@ -71,6 +71,12 @@ LINES: dict[str, list[Row]] = {
         Row("fetch GET with no-store (Node)", "node/fetch_no_store"),
         Row("net/http with the headers of r3labs/sse (Go)", "python/go"),
     ],
+    "aiohttp, Apache HttpClient 4 and 5, undici.request": [
+        Row("aiohttp", "python/aiohttp"),
+        Row("Apache HttpClient 4", "python/apache_4"),
+        Row("Apache HttpClient 5", "python/apache_5"),
+        Row("undici.request", "python/undici"),
+    ],
     "Multipart: Apollo Client": [
         Row("Apollo Client (multipart)", "node/apollo"),
         Row("Apollo Client (multipart, declared)", "node/apollo", setting="multipart"),

@@ -38,6 +38,9 @@ struct Pace {
     /// With no count, the events never end.
     count: Option<usize>,
     every_ms: u64,
+    /// How long the handler takes before the head of its response.
+    #[serde(default)]
+    think_ms: u64,
 }
 
 #[tokio::main]
@@ -80,6 +83,9 @@ async fn listen(address: Option<String>) -> Result<TcpListener, BoxError> {
 
 /// The first event is ready at once, and with a pace of zero so are the rest.
 async fn events(Query(pace): Query<Pace>) -> Sse<impl Stream<Item = Result<Event, Infallible>>> {
+    if pace.think_ms > 0 {
+        sleep(Duration::from_millis(pace.think_ms)).await;
+    }
     Sse::new(stream::iter(0..pace.count.unwrap_or(usize::MAX)).then(move |number| async move {
         if number > 0 && pace.every_ms > 0 {
             sleep(Duration::from_millis(pace.every_ms)).await;
