@@ -256,14 +256,13 @@ async fn a_body_that_is_broken_by_a_reset_is_resumed() {
     follow_with_hyper(&Address::tcp(), "GET", Version::HTTP_10).await;
 }
 
-/// The recipe without a browser's `User-Agent`, which is sent a broken body in place of the `shutdown` event.
+/// The recipe with no `User-Agent`, which is sent a broken body in place of the `shutdown` event.
 fn plain_events<'a>(
     http: &'a reqwest::Client,
     url: &'a str,
 ) -> client::Resuming<'a, String, sse_stream::Sse> {
     let open = move |last_id: String, _| async move {
-        let request =
-            http.get(url).header("accept", "text/event-stream").header("user-agent", "app/1");
+        let request = http.get(url).header("accept", "text/event-stream");
         let request = request.header("cache-control", "no-cache").header("last-event-id", last_id);
         Ok(SseStream::from_bytes_stream(request.send().await?.bytes_stream()))
     };
