@@ -33,6 +33,7 @@ impl Event {
         wakers.extend(mem::take(&mut *waiting).into_iter().map(|(_, waker)| waker));
     }
 
+    #[inline]
     fn firings(&self) -> u64 {
         self.firings.load(Ordering::Acquire)
     }
@@ -57,11 +58,13 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
+    #[inline]
     pub(crate) fn has_fired(&self) -> bool {
         self.event.firings() != self.seen
     }
 
     /// A repeated poll by the same task takes no lock.
+    #[inline]
     pub(crate) fn poll_fired(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.has_fired() {
             Poll::Ready(())
@@ -72,6 +75,7 @@ impl Listener {
         }
     }
 
+    #[cold]
     fn park(&mut self, waker: Waker) -> Poll<()> {
         let mut waiting = self.event.waiting.lock();
         if self.has_fired() {

@@ -22,8 +22,11 @@ impl Expiries {
         is_first
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, place: Place) {
-        if let Some(at) = self.by_place.remove(&place) {
+        if !self.by_place.is_empty()
+            && let Some(at) = self.by_place.remove(&place)
+        {
             self.by_time.remove(&(at, place));
         }
     }

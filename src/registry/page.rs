@@ -160,7 +160,9 @@ impl<H> Page<H> {
     }
 
     pub(super) fn set_describer(&mut self, slot: u8, describer: Weak<dyn Describe>) {
-        self.describers.resize(self.occupants.len(), None);
+        if self.describers.len() < self.occupants.len() {
+            self.describers.resize(self.occupants.len(), None);
+        }
         self.describers[usize::from(slot)] = Some(describer);
     }
 

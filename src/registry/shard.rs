@@ -58,6 +58,7 @@ impl Shard {
     }
 
     /// `home` is called with the key of a new page, if one is needed.
+    #[inline]
     pub(super) fn insert(
         &mut self,
         origin: Origin,
@@ -85,12 +86,14 @@ impl Shard {
     }
 
     /// Stores the waker if the slot is open. Returns whichever waker is left over.
+    #[inline]
     pub(super) fn park(&mut self, (key, slot): Place, waker: Waker) -> Option<Waker> {
         let page = &mut self.pages[key];
         if page.is_open(slot) { page.replace_waker(slot, waker) } else { Some(waker) }
     }
 
     /// Ends and counts a slot if it is open, and returns its waker.
+    #[inline]
     pub(super) fn end(&mut self, (key, slot): Place, outcome: Outcome) -> Option<Waker> {
         let page = &mut self.pages[key];
         if !page.is_open(slot) {
@@ -124,6 +127,7 @@ impl Shard {
     }
 
     /// Frees a slot that has ended.
+    #[inline]
     pub(super) fn release(&mut self, (key, slot): Place) {
         let page = &mut self.pages[key];
         if page.is_full() {

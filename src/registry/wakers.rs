@@ -38,6 +38,7 @@ impl Wakers {
 pub(super) struct WakerId(usize, usize);
 
 impl WakerId {
+    #[inline]
     pub(super) fn of(waker: &Waker) -> Self {
         Self(waker.data().addr(), ptr::from_ref(waker.vtable()).addr())
     }

@@ -31,6 +31,7 @@ pub(crate) fn enter<T>(work: Arc<dyn Work>, whose: MetBy, code: impl FnOnce() ->
 struct Entered;
 
 impl Entered {
+    #[inline]
     fn new(work: Arc<dyn Work>, whose: MetBy) -> Self {
         // `try_with` fails only while the thread is exiting. Nothing is current then.
         let _ = CURRENT.try_with(|current| current.borrow_mut().push((work, whose)));
@@ -39,6 +40,7 @@ impl Entered {
 }
 
 impl Drop for Entered {
+    #[inline]
     fn drop(&mut self) {
         let _ = CURRENT.try_with(|current| current.borrow_mut().pop());
     }

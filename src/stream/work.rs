@@ -133,8 +133,11 @@ impl Locked {
     }
 
     /// The caller drops the ticket once it has released the lock.
+    #[inline]
     fn take_ticket(&mut self) -> Option<Ticket> {
-        self.error = self.error();
+        if self.ticket.as_ref()?.is_closed() {
+            self.error = self.error();
+        }
         self.was_counted = true;
         self.ticket.take()
     }
@@ -142,11 +145,13 @@ impl Locked {
 
 impl WorkState {
     /// The caller puts it in its [`Work`], and then calls [`attach`].
+    #[inline]
     pub(crate) fn new(ticket: Ticket, site: Site, holders: &[Holder]) -> Self {
         let scope = ticket.scope().clone();
         Self::in_scope(scope, Some(ticket), site, holders)
     }
 
+    #[inline]
     fn in_scope(scope: Scope, ticket: Option<Ticket>, site: Site, first: &[Holder]) -> Self {
         let mut holders = Holders::default();
         for &holder in first {
@@ -184,6 +189,11 @@ impl WorkState {
     /// `None` until the work has been closed.
     pub(crate) fn error(&self) -> Option<ShutdownInProgress> {
         self.locked.lock().error()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        let locked = self.locked.lock();
+        locked.error.is_some() || locked.ticket.as_ref().is_some_and(Ticket::is_closed)
     }
 
     /// Fires at the close. Call it before reading [`Self::error`].
@@ -313,23 +323,20 @@ fn change<W: Work + ?Sized>(work: &Arc<W>, change: impl FnOnce(&mut Holders)) {
     let state = work.state();
     let mut locked = state.locked.lock();
     change(&mut locked.holders);
-    match (locked.holders.want_a_ticket(), locked.ticket.is_some()) {
-        (false, true) if locked.holders.count(Holder::Marker) == 0 => {
-            let ticket = locked.take_ticket();
-            drop(locked);
-            if let Some(ticket) = ticket.filter(|_| state.is_owner) {
-                ticket.count_towards_pace();
-            }
+    if locked.holders.want_a_ticket() == locked.ticket.is_some() {
+        return;
+    }
+    if locked.ticket.is_none() {
+        drop(locked);
+        count_again(work);
+    } else if locked.holders.count(Holder::Marker) > 0 {
+        drop(locked);
+        give_ticket_back_once_settled(work.clone());
+    } else if let Some(ticket) = locked.take_ticket() {
+        drop(locked);
+        if state.is_owner {
+            ticket.count_towards_pace();
         }
-        (false, true) => {
-            drop(locked);
-            give_ticket_back_once_settled(work.clone());
-        }
-        (true, false) => {
-            drop(locked);
-            count_again(work);
-        }
-        _ => {}
     }
 }
 

@@ -149,7 +149,7 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let response = ResponseFuture::start(&self.layer, request, None, |request, record| {
-            self.inner.call(request.map(|body| RequestBody::new(body, record)))
+            record.enter(|| self.inner.call(request.map(|body| RequestBody::new(body, record))))
         });
         response.map_ok(|mut response| {
             response.body_mut().make_revocable();

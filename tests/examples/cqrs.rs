@@ -30,7 +30,7 @@ async fn subscriptions_are_told_to_come_back_and_statements_finish_in_both_proto
     let mut server = Process::start("cqrs", "--listen-grpc 127.0.0.1:0 --grace 600").await;
     let grpc = Ticker::connect(server.next_address().await).await;
     tokio::time::sleep(Duration::from_secs(2)).await;
-    let resuming = [EVENT_SOURCE[0], EVENT_SOURCE[1], ("last-event-id", "1")];
+    let resuming = [&EVENT_SOURCE[..], &[("last-event-id", "1")]].concat();
     let balance = send(server.address, "GET", "/balance", &resuming, "").await;
     let statement = get(server.address, "/statement").await;
     let (subscription, grpc_statement) =

@@ -1,9 +1,7 @@
 //! What a request shows of its client. It decides how a stream is ended or refused, and never
 //! whether the request is admitted.
 
-use http::header::{
-    ACCEPT, ACCESS_CONTROL_REQUEST_METHOD, CONNECTION, CONTENT_TYPE, ORIGIN, USER_AGENT,
-};
+use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Version};
 use memchr::memmem;
 
@@ -151,18 +149,21 @@ impl<'a> Found<'a> {
     fn in_headers(headers: &'a HeaderMap) -> Self {
         let mut found = Self::default();
         for (name, value) in headers {
-            if name == ACCEPT {
-                let accept = value.as_bytes();
-                found.may_accept_events |= headers::has_around_a_dash(accept, "event", "stream");
-            } else if name == CONTENT_TYPE {
-                found.content_type.get_or_insert(value);
-            } else if name == CONNECTION {
-                found.connection.get_or_insert(value);
-            } else if name == USER_AGENT {
-                found.user_agent.get_or_insert(value);
-            } else if name.as_str() == "last-event-id" {
-                found.last_event_id.get_or_insert(value);
-            }
+            // Of several headers with one name, the first counts.
+            let place = match name.as_str() {
+                "content-type" => &mut found.content_type,
+                "connection" => &mut found.connection,
+                "user-agent" => &mut found.user_agent,
+                "last-event-id" => &mut found.last_event_id,
+                "accept" => {
+                    let accept = value.as_bytes();
+                    found.may_accept_events |=
+                        headers::has_around_a_dash(accept, "event", "stream");
+                    continue;
+                }
+                _ => continue,
+            };
+            place.get_or_insert(value);
         }
         found
     }

@@ -67,5 +67,5 @@ pub(crate) fn refuses_by_ending(head: &Parts, client: &Client) -> bool {
 pub(crate) fn hides_a_refusal(head: &Parts, client: &Client) -> bool {
     head.status == StatusCode::INTERNAL_SERVER_ERROR
         || (client.asks_for_events && head.status.as_u16() >= 400)
-        || grpc::is_vague_failure(&head.headers)
+        || (client.is_call() && grpc::is_vague_failure(&head.headers))
 }

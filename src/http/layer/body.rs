@@ -70,6 +70,15 @@ impl<B> ShutdownBody<B> {
     pub(crate) fn record(&self) -> Option<&Record> {
         self.sending.as_ref().map(|sending| &sending.record)
     }
+
+    /// Whether the server will know from the head how long the body is.
+    #[cfg(feature = "hyper")]
+    pub(crate) fn has_length(&self) -> bool {
+        matches!(
+            self.sending,
+            Some(Sending { receiver: Receiver::Server { left: Some(_), .. }, .. })
+        )
+    }
 }
 
 #[cfg(any(feature = "hyper", feature = "tonic"))]

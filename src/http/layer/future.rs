@@ -49,7 +49,8 @@ enum Waiting<B> {
 type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send + Sync>>;
 
 impl<F, B> ResponseFuture<F, B> {
-    /// Admits the request, and gives it to `handler` unless it is refused.
+    /// Admits the request, and gives it to `handler` unless it is refused. If that runs the user's code
+    /// before its future is polled, it must [enter](Record::enter) the record for that.
     #[inline]
     pub(crate) fn start<In>(
         layer: &ShutdownLayer,
@@ -65,7 +66,7 @@ impl<F, B> ResponseFuture<F, B> {
         };
         let handler = match decision {
             Decision::Refuse => None,
-            _ => Some(record.enter(|| handler(request, record))),
+            _ => Some(handler(request, record)),
         };
         Self { handler, waiting, exchange: Some(exchange) }
     }

@@ -59,6 +59,8 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        ResponseFuture::start(&self.layer, request, None, |request, _| self.inner.call(request))
+        ResponseFuture::start(&self.layer, request, None, |request, record| {
+            record.enter(|| self.inner.call(request))
+        })
     }
 }

@@ -28,6 +28,7 @@ pub(super) enum Protocol {
 }
 
 impl Protocol {
+    #[inline]
     fn learn(&mut self, input: &[u8]) {
         let Self::Unknown(matched) = *self else { return };
         let rest = &HTTP2_PREFACE[matched..];
@@ -96,11 +97,17 @@ impl<T> Connection<T> {
 
 /// Also asks for a wake-up, even if the operation then succeeds. A task that goes on to wait for
 /// something else, such as a handler or a flow-control window, must still hear of the cut.
+#[inline]
 fn fail_if_cut(cut: &mut Listener, cx: &mut Context<'_>) -> io::Result<()> {
     match cut.poll_fired(cx) {
         Poll::Pending => Ok(()),
-        Poll::Ready(()) => Err(io::Error::new(io::ErrorKind::ConnectionAborted, "cut at shutdown")),
+        Poll::Ready(()) => Err(was_cut()),
     }
+}
+
+#[cold]
+fn was_cut() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionAborted, "cut at shutdown")
 }
 
 impl<T: AsyncRead> AsyncRead for Connection<T> {

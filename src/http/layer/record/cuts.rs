@@ -26,7 +26,6 @@ pub(crate) enum Output {
     Other,
 }
 
-#[derive(Default)]
 pub(super) struct Cuts {
     /// The handler's or the body's own code was polling the stream.
     by_owner: Option<ShutdownInProgress>,
@@ -44,6 +43,16 @@ pub(super) struct Cuts {
 }
 
 impl Cuts {
+    pub(super) const NONE: Self = Self {
+        by_owner: None,
+        by_task: None,
+        before_output: None,
+        refusal: None,
+        own_ending: None,
+        endings_to_come: 0,
+        closed_and_held: 0,
+    };
+
     pub(super) fn note(&mut self, event: StreamEvent, now: Instant) {
         match event {
             StreamEvent::ChoseEnding => self.endings_to_come += 1,

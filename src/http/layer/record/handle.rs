@@ -26,6 +26,7 @@ pub(crate) struct Record(Arc<Shared>);
 /// Admission.
 impl Record {
     /// Also returns the request's permit, and the marker that goes beside it.
+    #[inline]
     pub(crate) fn new(
         ticket: Ticket,
         site: Site,
@@ -69,6 +70,7 @@ impl Record {
         current::enter(self.work(), MetBy::Owner, code)
     }
 
+    #[inline]
     pub(crate) fn work(&self) -> Arc<dyn Work> {
         self.0.clone()
     }
@@ -158,23 +160,24 @@ impl Record {
         }
     }
 
+    #[inline]
     pub(crate) fn note_body_polled(&self, is_pending: bool) {
         self.0.note_body_polled(is_pending);
     }
 
     pub(crate) fn unwritten(&self) -> Unwritten {
-        Unwritten::new(&self.0)
+        Unwritten::new(&self.0, &mut self.0.state.lock())
     }
 
     /// The server is done with the body, though it may not have written all of it.
     pub(crate) fn hand_over(&self, is_whole: bool) {
-        // This comes first, so that the response does not look written in between.
-        let transport = self.transport().map(|transport| (transport, self.unwritten()));
+        let transport = self.transport();
         let mut state = self.0.state.lock();
         state.hand_over(is_whole);
         let was_cut = state.progress().was_cut();
-        drop(state);
-        if let Some((transport, unwritten)) = transport {
+        if let Some(transport) = transport {
+            let unwritten = Unwritten::new(&self.0, &mut state);
+            drop(state);
             transport.finish_response(unwritten, was_cut);
         }
     }
@@ -186,6 +189,7 @@ impl Record {
 
 /// Questions.
 impl Record {
+    #[inline]
     pub(crate) fn client(&self) -> &Client {
         &self.0.client
     }
@@ -272,6 +276,7 @@ impl Record {
         self.0.transport()
     }
 
+    #[inline]
     pub(crate) fn has_transport(&self) -> bool {
         self.0.connection.is_some() && self.0.client.speaks_http1()
     }
@@ -290,6 +295,7 @@ impl Record {
     }
 
     /// Whether something has been closed, or a deadline has passed, since the last notification was taken.
+    #[inline]
     pub(crate) fn was_notified(&self) -> bool {
         self.0.was_notified()
     }

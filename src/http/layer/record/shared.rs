@@ -60,6 +60,7 @@ impl RefUnwindSafe for Shared {}
 
 impl Shared {
     /// The caller makes one handle, one permit and one marker.
+    #[inline]
     pub(super) fn new(
         ticket: Ticket,
         site: Site,
@@ -147,6 +148,7 @@ impl Shared {
 /// Counting (1).
 impl Shared {
     /// Changes the state, and stops counting the request if nothing is left that holds it.
+    #[inline]
     pub(super) fn release_after<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
@@ -160,9 +162,10 @@ impl Shared {
 
     fn release(self: &Arc<Self>, Released { was_answered, was_ordinary }: Released) {
         // Unwritten bytes are also dropped when a server cuts their connection, at its deadline.
-        let is_in_time =
-            || self.work.scope().status().deadline().is_none_or(|at| driver::now() < at);
-        if was_answered && (self.work.error().is_none() || is_in_time()) {
+        let is_out_of_time =
+            || self.work.scope().status().deadline().is_some_and(|at| at <= driver::now());
+        let was_cut = self.work.is_closed() && is_out_of_time();
+        if was_answered && !was_cut {
             self.work.count_as_finished();
         }
         work::release(self, Holder::Owner);
@@ -184,6 +187,7 @@ impl Shared {
         self.reader.register(waker);
     }
 
+    #[inline]
     pub(super) fn note_body_polled(&self, is_pending: bool) {
         self.is_body_pending.store(is_pending, Ordering::Relaxed);
     }
@@ -193,6 +197,7 @@ impl Shared {
         self.sender.wake();
     }
 
+    #[inline]
     pub(super) fn was_notified(&self) -> bool {
         self.was_notified.load(Ordering::SeqCst)
     }
@@ -327,8 +332,8 @@ impl Describe for Shared {
 pub(crate) struct Unwritten(Arc<Shared>);
 
 impl Unwritten {
-    pub(super) fn new(shared: &Arc<Shared>) -> Self {
-        shared.state.lock().add_unwritten();
+    pub(super) fn new(shared: &Arc<Shared>, its_state: &mut State) -> Self {
+        its_state.add_unwritten();
         Self(shared.clone())
     }
 }

@@ -19,7 +19,8 @@ pub(super) struct State {
     handles: usize,
     unwritten: usize,
     is_counted: bool,
-    cuts: Cuts,
+    /// Most handlers track no stream, and never need this.
+    cuts: Option<Box<Cuts>>,
     /// The choice of the innermost layer that has made one.
     ending: Option<BodyEnding>,
     /// Waking it drops the body, for a stream that shares its connection with others.
@@ -62,7 +63,7 @@ impl State {
             handles: 1,
             unwritten: 0,
             is_counted: true,
-            cuts: Cuts::default(),
+            cuts: None,
             ending: None,
             revoker: None,
             timers: [None, None],
@@ -200,18 +201,22 @@ impl State {
     }
 
     pub(super) fn cuts(&self) -> &Cuts {
-        &self.cuts
+        self.cuts.as_deref().unwrap_or(&Cuts::NONE)
     }
 
     pub(super) fn note_stream(&mut self, event: StreamEvent, now: Instant) {
-        self.cuts.note(event, now);
+        self.cuts.get_or_insert_with(|| Box::new(Cuts::NONE)).note(event, now);
     }
 
     pub(super) fn note_answer(&mut self, may_be_stream: bool) {
-        self.cuts.begin_output(may_be_stream);
+        if let Some(cuts) = &mut self.cuts {
+            cuts.begin_output(may_be_stream);
+        }
     }
 
     pub(super) fn note_close(&mut self, now: Instant) {
-        self.cuts.forget_old_ending(now);
+        if let Some(cuts) = &mut self.cuts {
+            cuts.forget_old_ending(now);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! One connection's [`State`], as its task, its socket and its requests share it.
 
+use std::mem;
 use std::sync::Arc;
 use std::task::Context;
 
@@ -80,9 +81,9 @@ impl Activity {
     /// that begins here.
     pub(super) fn note_flush(&self) -> Option<Record> {
         let mut locked = self.locked.lock();
-        // There is nearly always just one, which needs no allocation.
+        // There is nearly always just one, and the list then keeps its allocation.
         let written = locked.unflushed.pop()?;
-        let earlier = Vec::from_iter(locked.unflushed.drain(..));
+        let earlier = (!locked.unflushed.is_empty()).then(|| mem::take(&mut locked.unflushed));
         locked.state.note_flush(Instant::now());
         let (websocket, is_way_in) = (locked.websocket.take(), locked.way_in.is_some());
         let is_idle = locked.state.is_idle();

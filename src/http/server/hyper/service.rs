@@ -77,15 +77,12 @@ where
     }
 }
 
-fn note_response<B>(activity: &Activity, version: Version, response: &Response<ShutdownBody<B>>)
-where
-    B: Body<Data = Bytes, Error: Into<BoxError>>,
-{
+fn note_response<B>(activity: &Activity, version: Version, response: &Response<ShutdownBody<B>>) {
     let Some(record) = response.body().record() else { return };
     let (status, headers) = (response.status(), response.headers());
     if format::is_upgrade(status, record.client()) {
         activity.upgrade(format::websocket::is_upgrade(status, headers).then(|| record.clone()));
-    } else if format::length(headers, response.body().size_hint()).is_none() {
+    } else if !response.body().has_length() {
         let framing = if version == Version::HTTP_10 { Framing::Close } else { Framing::Chunks };
         activity.with_state(|state| state.begin_response(framing));
     }
