@@ -19,8 +19,24 @@
 //! # }
 //! ```
 //!
-//! A whole axum or tonic server needs only `axum::serve` or `tonic::serve` from this crate. The
-//! [guide] has a page for each kind of server, and for adopting the crate and deploying with it.
+//! A whole server needs three lines, and its handlers stay as they are. This one has the feature `axum`:
+//!
+//! ```no_run
+//! # use std::time::Duration;
+//! # use stream_shutdown::ShutdownManager;
+//! # #[cfg(feature = "axum")]
+//! # async fn run(app: axum::Router) -> std::io::Result<()> {
+//! let listener = tokio::net::TcpListener::bind("0.0.0.0:3000").await?;
+//!
+//! let streams = ShutdownManager::with_grace_period(Duration::from_secs(3));
+//! streams.shutdown_on_signal()?;
+//! let report = stream_shutdown::axum::serve(listener, app, &streams).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! At SIGTERM or Ctrl-C, its streams have three seconds, and then end in a way that tells each client to
+//! come back. Other requests have until the [deadline](Builder::deadline). `tonic::serve` does the same for
+//! gRPC. The [guide] has a page for each kind of server, and for adopting the crate and deploying with it.
 //!
 //! # The timeline
 //!

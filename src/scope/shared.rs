@@ -27,6 +27,8 @@ pub(super) struct Shared {
     stage: AtomicU8,
     status: Mutex<Status>,
     hand_over: Mutex<Option<Arc<str>>>,
+    /// Without it, every thread that closes a crowd's streams would contend for the lock above.
+    has_had_hand_over: AtomicBool,
     pub(super) flush: Mutex<Flush>,
     /// They are boxed because few scopes ever have any.
     pub(super) notes: Mutex<Option<Box<Notes>>>,
@@ -49,6 +51,7 @@ impl Shared {
             stage: AtomicU8::new(Stage::Running as u8),
             status: Mutex::new(Status::RUNNING),
             hand_over: Mutex::new(None),
+            has_had_hand_over: AtomicBool::new(false),
             flush: Mutex::default(),
             notes: Mutex::default(),
             changed: OnceLock::new(),
@@ -102,15 +105,18 @@ impl Shared {
 
     pub(super) fn set_hand_over(&self, address: Option<Arc<str>>) {
         *self.hand_over.lock() = address;
+        // Relaxed is enough, because the lock orders the address itself.
+        self.has_had_hand_over.store(true, Ordering::Relaxed);
     }
 
     /// This runs no foreign code, so it may be called under a lock.
     pub(super) fn error(&self, reason: Reason) -> ShutdownInProgress {
+        let has_had_hand_over = self.has_had_hand_over.load(Ordering::Relaxed);
         ShutdownInProgress::from_parts(
             reason,
             self.policy.name.clone(),
             policy::between(self.policy.retry_after, fastrand::u32(..)),
-            self.hand_over.lock().clone(),
+            if has_had_hand_over { self.hand_over.lock().clone() } else { None },
             !self.root_is_stopping.load(Ordering::Relaxed),
         )
     }
