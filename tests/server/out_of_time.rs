@@ -66,7 +66,7 @@ async fn a_long_poll_gets_503_and_an_event_source_its_ending() {
 
 #[tokio::test(start_paused = true)]
 async fn an_event_source_on_another_origin_is_cut_since_our_answer_would_lack_cors_headers() {
-    let headers = [EVENT_SOURCE[0], EVENT_SOURCE[1], ("origin", "http://localhost:1")];
+    let headers = [&EVENT_SOURCE[..], &[("origin", "http://localhost:1")]].concat();
     assert!(unanswered(false, Version::HTTP_11, "GET", &headers).await.is_err());
 }
 
