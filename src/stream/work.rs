@@ -6,7 +6,7 @@
 //! 1. Work has at most one ticket, which it keeps for as long as it has a [`Holder`] that wants it. It
 //!    takes another only if it is moved to another scope or is wanted again, and it is counted once.
 //! 2. The error with which it was closed is stored once, and is never cleared.
-//! 3. A close travels one way: from the ticket to this state, and from there to whoever listens.
+//! 3. A close travels one way: from the ticket or the owner to this state, and on to whoever listens.
 
 #![cfg_attr(not(feature = "http"), allow(dead_code))]
 

@@ -1,9 +1,14 @@
 //! A source that ends by itself, after something that may have been feeding it was cut.
 
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream};
 use http::Request;
+use http_body::{Body, Frame};
 use stream_shutdown::ShutdownManager;
 use stream_shutdown::http::{ShutdownLayer, Verdict};
 use tokio::time::sleep;
@@ -110,4 +115,37 @@ async fn a_refused_response_waits_for_the_ending_that_its_handler_chose() {
     let (writer, mut reader, _own) = open_after(layer, get(), SSE, own);
     writer.send("event: bye\ndata: now\n\n");
     assert_eq!(reader.read().names(), ["bye"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_announces_its_end_after_a_cut_is_not_believed() {
+    /// It reads a feed to its end, and then sends one last chunk.
+    struct Summary(Option<stream_shutdown::Tracked<stream::Pending<()>>>);
+
+    impl Body for Summary {
+        type Data = Bytes;
+        type Error = Infallible;
+
+        fn poll_frame(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+        ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+            let Some(feed) = &mut self.0 else { return Poll::Ready(None) };
+            ready!(feed.poll_next_unpin(cx));
+            self.0 = None;
+            Poll::Ready(Some(Ok(Frame::data("so far".into()))))
+        }
+
+        fn is_end_stream(&self) -> bool {
+            self.0.is_none()
+        }
+    }
+
+    let streams = immediate();
+    let summary = Summary(Some(streams.track(stream::pending())));
+    let mut reader = Reader::new(through(&streams, plain_get(), http::Response::new(summary)));
+    reader.read();
+    streams.shutdown();
+    assert!(reader.read_one() && !reader.body.is_end_stream());
+    assert!(reader.settle().await.error.is_some());
 }

@@ -51,6 +51,8 @@ async fn a_call_with_no_head_gets_unavailable() {
         let reply = unanswered(is_tonic, Version::HTTP_2, "POST", &grpc).await.unwrap();
         let headers = reply.response.headers();
         assert!(headers["grpc-status"] == "14" && headers["shutdown-reason"] == "closed");
+        // Otherwise it would not be trailers-only, and most clients would report INTERNAL.
+        assert!(http_body::Body::is_end_stream(reply.response.body()));
     }
 }
 

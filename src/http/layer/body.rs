@@ -72,7 +72,7 @@ impl<B> ShutdownBody<B> {
     }
 
     /// Whether the server will know from the head how long the body is.
-    #[cfg(feature = "hyper")]
+    #[cfg(any(feature = "hyper", feature = "tonic"))]
     pub(crate) fn has_length(&self) -> bool {
         matches!(
             self.sending,
@@ -87,7 +87,9 @@ impl<B: Send + 'static> ShutdownBody<B> {
     /// cannot do this by itself, because it also takes bodies that must stay on their thread.
     pub(crate) fn make_revocable(&mut self) {
         let record = self.sending.as_ref().map(|sending| &sending.record);
-        let Some(record) = record.filter(|record| !record.is_replying()).cloned() else { return };
+        // A refusal has a length, and must keep it. For a call, that is what makes it trailers-only.
+        let is_stream = |record: &&Record| !self.has_length() && !record.is_replying();
+        let Some(record) = record.filter(is_stream).cloned() else { return };
         let body = mem::replace(self, Self { content: Content::Ended, sending: None });
         let cell = Arc::new(RevocableCell::new(Some(Box::pin(body))));
         record.set_revoker(cell.revoker(|_| {}));
@@ -166,6 +168,13 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
                 Some(chunk) => {
                     let will_fail = matches!(&*this.content, Content::Tail(it) if it.will_fail());
                     sending.follow(chunk, will_fail);
+                    if let Content::Source(source) = &*this.content
+                        && sending.receiver.undeclared().is_some()
+                        && source.is_end_stream()
+                        && !sending.hides_a_cut()
+                    {
+                        sending.receiver.note_end(true);
+                    }
                 }
                 None => sending.receiver.note_end(true),
             },
@@ -180,7 +189,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ShutdownBody<B> {
 
     fn is_end_stream(&self) -> bool {
         match &self.content {
-            Content::Source(source) => source.is_end_stream(),
+            // A server that is told of the end polls no further, and so would miss a cut.
+            Content::Source(source) => {
+                source.is_end_stream() && !self.sending.as_ref().is_some_and(Sending::hides_a_cut)
+            }
             Content::Tail(tail) => tail.is_empty(),
             Content::Stream(_) | Content::Revocable(_) => false,
             Content::Ended => true,
@@ -208,6 +220,11 @@ impl Receiver {
 }
 
 impl Sending {
+    fn hides_a_cut(&self) -> bool {
+        matches!(&self.receiver, Receiver::Server { undeclared: Some(undeclared), .. }
+            if undeclared.cut_behind_the_end(&self.record).is_some())
+    }
+
     /// Keeps the request counted until hyper has written this chunk, and so drops it. A connection
     /// of ours needs none of this, since it knows when it has flushed.
     fn follow(&mut self, chunk: &mut Bytes, will_fail: bool) {

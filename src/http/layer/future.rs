@@ -34,16 +34,16 @@ pub struct ResponseFuture<F, B> {
     /// It is absent if the request was refused, and once it has answered.
     #[pin]
     handler: Option<F>,
-    waiting: Waiting<B>,
+    awaited: Awaited<B>,
     exchange: Option<Exchange>,
 }
 
-enum Waiting<B> {
+enum Awaited<B> {
     /// It resolves to whether the start has succeeded.
-    ForTheStart(Boxed<bool>),
+    Start(Boxed<bool>),
     /// The time limit is made once the request has been closed.
-    ForTheHandler(Option<Boxed<()>>),
-    ForAFrame(Box<Closed<B>>),
+    Handler(Option<Boxed<()>>),
+    FirstFrame(Box<Closed<B>>),
 }
 
 type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send + Sync>>;
@@ -60,15 +60,15 @@ impl<F, B> ResponseFuture<F, B> {
     ) -> Self {
         let (exchange, decision) = admission::admit(layer, &mut request, connection);
         let record = &exchange.record;
-        let waiting = match decision {
-            Decision::RunAfterTheStart => Waiting::ForTheStart(until_started(record)),
-            Decision::Run | Decision::Refuse => Waiting::ForTheHandler(None),
+        let awaited = match decision {
+            Decision::RunAfterTheStart => Awaited::Start(until_started(record)),
+            Decision::Run | Decision::Refuse => Awaited::Handler(None),
         };
         let handler = match decision {
             Decision::Refuse => None,
             _ => Some(handler(request, record)),
         };
-        Self { handler, waiting, exchange: Some(exchange) }
+        Self { handler, awaited, exchange: Some(exchange) }
     }
 }
 
@@ -96,18 +96,18 @@ where
             (head, content)
         };
         let (head, content) = loop {
-            match (&mut *this.waiting, this.handler.as_mut().as_pin_mut()) {
-                (Waiting::ForTheStart(has_started), _) => {
+            match (&mut *this.awaited, this.handler.as_mut().as_pin_mut()) {
+                (Awaited::Start(has_started), _) => {
                     if !ready!(has_started.as_mut().poll(cx)) {
                         this.handler.set(None);
                         record.refuse(Ticket::refused(&record.scope(), exchange.layer.0.site));
                     }
-                    *this.waiting = Waiting::ForTheHandler(None);
+                    *this.awaited = Awaited::Handler(None);
                 }
-                (Waiting::ForTheHandler(_), None) => {
+                (Awaited::Handler(_), None) => {
                     break refuse(record.scope().error(Reason::Refused));
                 }
-                (Waiting::ForTheHandler(time_limit), Some(handler)) => {
+                (Awaited::Handler(time_limit), Some(handler)) => {
                     let Poll::Ready(answer) = record.enter(|| handler.poll(cx)) else {
                         let error = ready!(poll_time_limit(exchange, time_limit, cx));
                         this.handler.set(None);
@@ -126,14 +126,14 @@ where
                         Answer::Ready(content) => break (head, content),
                         Answer::Closed(stream, error) => {
                             let closed = Closed::new(head, stream, error);
-                            *this.waiting = Waiting::ForAFrame(Box::new(closed));
+                            *this.awaited = Awaited::FirstFrame(Box::new(closed));
                         }
                     }
                 }
-                (Waiting::ForAFrame(closed), _) => {
+                (Awaited::FirstFrame(closed), _) => {
                     let peeked = ready!(closed.stream.poll_peek(record, cx));
-                    let waiting = mem::replace(this.waiting, Waiting::ForTheHandler(None));
-                    if let Waiting::ForAFrame(closed) = waiting {
+                    let awaited = mem::replace(this.awaited, Awaited::Handler(None));
+                    if let Awaited::FirstFrame(closed) = awaited {
                         break exchange.after_peek(*closed, peeked);
                     }
                 }

@@ -5,53 +5,62 @@
 //! `followed`: `streaming` decides what is sent and when it ends. One of unknown length that is not is
 //! `undeclared`. `readiness` tells both from a finished answer, and `tail` sends the last frames of any body.
 //!
+//! # Words
+//!
+//! - A *ticket* is a request's place in its scope. A stop waits for the request while it has one.
+//! - A request is *closed* when its time as a stream is up. That alone does nothing to a handler or a reply.
+//!   We *end* a response when we act on that, with an ending or a refusal.
+//! - A *cut* is the end, by a close, of a stream that the handler has tracked and may be sending.
+//! - A `Record` is a handle to a request. An `Unwritten` stands for bytes that the server has not written.
+//! - The *sender* is the task that polls the response's future, and then its body.
+//!
 //! # Who changes what
 //!
-//! | State | It is private to | Others call |
-//! |---|---|---|
-//! | the ticket, and the error that says "closed" | `stream/work.rs` | a method of `Record` |
-//! | the progress, the cuts, the timeouts, and what keeps the request counted | `record/state.rs` | a method of `Record` |
-//! | the sender's waker, and the flag that says it was notified | `record/shared.rs` | a method of `Record` |
-//! | the `Phase` of a body that is followed | `streaming.rs` | `Streaming::poll` |
-//! | how far a last error has got | `tail.rs` | `Tail::poll` |
+//! Each of these has private fields, so only its own file can change it.
 //!
-//! The first three are in the record's one allocation. The last two belong to the task that sends the
-//! response, which we call the sender.
+//! | State | Its file | Changes come from |
+//! |---|---|---|
+//! | the ticket, who holds it, and the error that says "closed" | `stream/work.rs` | the record, permits, and the ticket's close |
+//! | the `Progress`, the cuts, the timeouts, the handles, and how much is sent | `record/state.rs` | `record/handle.rs`, for the rest of the layer; `record/shared.rs`, for closes, tracked streams, timers and writes |
+//! | the wakers of the sender and of a call's reader, and the flag that says "notified" | `record/shared.rs` | the same two |
+//! | the `Phase` of a body that is followed | `streaming.rs` | the sender |
+//! | how far a last error has got | `tail.rs` | the sender |
+//!
+//! The first three are in the record's one allocation.
 //!
 //! # The progress of a request
 //!
-//! ```text
-//! Handling --+--> Replying      ordinary work, which has
-//! Refusing   +--> Undecided     until the deadline
-//!            +--> Streaming --+
-//!            +--> Watching    |
-//!  any of them -> Flushing ---+--> Overdue, at the flush timeout
-//!  any of them -> Ending -----+
-//! ```
+//! | `Progress` | Its limit | It comes after |
+//! |---|---|---|
+//! | `Handling` | the deadline | admission, or a middleware's discarding a followed body |
+//! | `Refusing` | the deadline | `Handling` |
+//! | `Replying` | the deadline | those two, or a followed body that was a finished answer |
+//! | `Undecided` | the deadline | `Handling`, `Refusing` or `Streaming` |
+//! | `Streaming` | the flush timeout, once closed | `Handling`, `Refusing` or `Undecided` |
+//! | `Watching` | the end of the shutdown | `Handling` or `Refusing` |
+//! | `Flushing` | the flush timeout | any of the above |
+//! | `Ending` | the flush timeout | any of the above |
+//! | `Overdue` | | `Streaming`, `Flushing` or `Ending` |
 //!
-//! A followed body also moves between `Undecided` and `Streaming`, and on to `Replying` if it was a finished
-//! answer. `record/progress.rs` has every transition, in one `match`. Being closed is not among these
-//! states, because it can happen in any of them.
+//! `record/progress.rs` says what each means, and has every transition in one `match`. Being closed is not
+//! among them, because it can happen in any.
 //!
 //! # Invariants
 //!
 //! `tests/layer/invariants.rs` and `tests/loom/record.rs` test them.
 //!
-//! 1. A request keeps its hold on its ticket while there is a `Record` or an `Unwritten` for it, and gives
-//!    it up once. Only a `Record` is enough when it is `Overdue`, and nothing is when it is `Watching`.
-//! 2. The layers that a request passes through while it is with its handler share its record.
-//! 3. The error of a close is stored once and is never changed. The close goes from the ticket to that
-//!    error, and from there to the sender.
-//! 4. The flush timeout never ends ordinary work.
-//! 5. The cut of a stream that the handler tracked is in the record before the stream's consumer learns of
-//!    it, so a body that ends because of it finds it there.
-//! 6. Whoever has news for the sender changes the state first, and then wakes it. The sender registers its
-//!    waker first, and then looks. So it misses nothing, and a poll with no news costs one load.
+//! 1. A record is a holder of its work from its admission until it has no `Record` and no `Unwritten`, and
+//!    stops being one once. An `Unwritten` is not enough when it is `Overdue`, nor is anything when it is
+//!    `Watching`. `stream/work.rs` says when holders mean a ticket.
+//! 2. A layer that finds a request's permit in its extensions, while its handler runs, shares its record.
+//! 3. The error of a close is stored in one place, and once stored it is never changed.
+//! 4. The flush timeout never ends a request whose limit is the deadline.
+//! 5. A cut is in the record before its stream's consumer learns of it, so a body that ends because of it
+//!    finds it there.
+//! 6. Whoever has news changes the state first, and then wakes the task that registered last. That task
+//!    registers first, and then looks, so it misses nothing.
 //! 7. The flush timeout runs whenever a request is `Flushing` or `Ending`, or is `Streaming` and closed. It
 //!    needs no poll of the body, which gets none once its client has stopped reading.
-//!
-//! Which of two outcomes a client gets, a whole answer or an ending, is no invariant but a rule of the
-//! manual. `response.rs` decides it before the head, and `streaming.rs` after.
 
 mod admission;
 mod body;

@@ -40,12 +40,12 @@ pub(super) struct Streaming {
 enum Phase {
     /// It has never waited, so it may be a finished answer, which is never ended early. If it has been
     /// closed, the instant is halfway through its flush timeout.
-    Undecided(Readiness, Option<Instant>),
+    NeverWaited(Readiness, Option<Instant>),
     /// It has waited, but may still be a call's single reply.
     AwaitingReply(Deadline),
     Open,
     /// A stream of health, which is closed by the end of the shutdown and by nothing else.
-    Watching(Shutdown),
+    UntilStopped(Shutdown),
     /// It was closed at that instant, but its source may still end in the handler's own way.
     LeftToHandler(Instant, Deadline),
     /// The source is polled on to the end of the record that it is in, where this error will follow.
@@ -64,13 +64,13 @@ impl Streaming {
     pub(super) fn new(layer: &ShutdownLayer, record: Record, scanner: Box<dyn Scanner>) -> Self {
         let phase = if record.client().watches_health {
             record.begin_health_watch();
-            Phase::Watching(layer.0.manager.closed())
+            Phase::UntilStopped(layer.0.manager.closed())
         } else {
             match scanner.messages() {
                 Some(_) => record.treat_as_answer(),
                 None => record.treat_as_stream(),
             }
-            Phase::Undecided(Readiness::default(), None)
+            Phase::NeverWaited(Readiness::default(), None)
         };
         let stages = layer.0.announces.then(|| ShutdownManager::of(record.scope()).stages());
         Self { record, scanner, phase, stages, notice: None }
@@ -116,7 +116,7 @@ impl Streaming {
         {
             self.notice = Some(notice).filter(|notice| notice.stage() == Stage::Draining);
         }
-        if let Phase::Watching(stopped) = &mut self.phase
+        if let Phase::UntilStopped(stopped) = &mut self.phase
             && let Poll::Ready(report) = stopped.poll_unpin(cx)
         {
             let reason = if report.forced() { Reason::Forced } else { Reason::Closed };
@@ -130,10 +130,10 @@ impl Streaming {
     fn on_notification(&mut self) {
         let (closed, now) = (self.record.error(), driver::now());
         match (&self.phase, closed) {
-            (Phase::Undecided(..), Some(_)) if self.record.is_overdue() => self.become_stream(),
-            (&Phase::Undecided(readiness, None), Some(_)) => {
+            (Phase::NeverWaited(..), Some(_)) if self.record.is_overdue() => self.become_stream(),
+            (&Phase::NeverWaited(readiness, None), Some(_)) => {
                 let halfway = plan::after(now, self.within_flush(Duration::MAX));
-                self.phase = Phase::Undecided(readiness, Some(halfway));
+                self.phase = Phase::NeverWaited(readiness, Some(halfway));
             }
             (Phase::AwaitingReply(deadline), _) if deadline.has_passed() => self.become_stream(),
             // There may be less time to flush than a reply is usually given.
@@ -144,7 +144,7 @@ impl Streaming {
             // An open stream is refused only when its source has awaited the stop, and cannot count
             // again. What that source now has ready is its answer.
             (Phase::Open, Some(error)) if error.reason() == Reason::Refused => {
-                self.phase = Phase::Undecided(Readiness::default(), None);
+                self.phase = Phase::NeverWaited(Readiness::default(), None);
             }
             (Phase::Open, Some(error)) => self.close(error, now),
             (Phase::LeftToHandler(since, deadline), Some(error)) if deadline.has_passed() => {
@@ -201,7 +201,7 @@ impl Streaming {
     /// Returns whether to go round again at once.
     fn on_pending(&mut self, cx: &mut Context<'_>) -> bool {
         self.record.register_sender(cx);
-        if let Phase::Undecided(readiness, _) = &mut self.phase {
+        if let Phase::NeverWaited(readiness, _) = &mut self.phase {
             readiness.note_pending(cx);
             if readiness.has_waited() {
                 self.on_first_wait();
@@ -242,12 +242,12 @@ impl Streaming {
 
     /// Reads a chunk, which may show that this is a stream. Returns the last boundary in it.
     fn scan(&mut self, chunk: &mut Bytes) -> Option<usize> {
-        if !matches!(self.phase, Phase::Undecided(..) | Phase::AwaitingReply(_)) {
+        if !matches!(self.phase, Phase::NeverWaited(..) | Phase::AwaitingReply(_)) {
             return self.scanner.scan(chunk);
         }
         let boundary = self.scanner.scan(chunk);
         let is_single = self.may_be_single_reply();
-        let Phase::Undecided(readiness, halfway) = &mut self.phase else {
+        let Phase::NeverWaited(readiness, halfway) = &mut self.phase else {
             // A second message shows a stream, since the first was waited for.
             if !is_single {
                 self.become_stream();
@@ -279,12 +279,12 @@ impl Streaming {
     fn cut_behind_the_end(&self) -> Option<ShutdownInProgress> {
         match &self.phase {
             _ if self.record.client().watches_health => None,
-            Phase::Undecided(..) | Phase::AwaitingReply(_)
+            Phase::NeverWaited(..) | Phase::AwaitingReply(_)
                 if self.scanner.messages() == Some(1) =>
             {
                 self.record.cut_behind(Output::OneMessage)
             }
-            Phase::Undecided(..) => self.record.cut_behind(Output::Other),
+            Phase::NeverWaited(..) => self.record.cut_behind(Output::Other),
             _ => self.record.cut_behind_stream(),
         }
     }
@@ -301,7 +301,7 @@ impl Streaming {
             Some(error) => self.record.end_with(&error),
             None => {
                 let is_answer =
-                    matches!(self.phase, Phase::Undecided(..) | Phase::AwaitingReply(_));
+                    matches!(self.phase, Phase::NeverWaited(..) | Phase::AwaitingReply(_));
                 self.record.finish_source(is_answer);
             }
         }

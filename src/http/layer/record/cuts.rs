@@ -86,6 +86,8 @@ impl Cuts {
     /// left of one that the handler saw cut, and any response may be fed by a task.
     pub(super) fn begin_output(&mut self, is_stream: bool) {
         let by_owner = self.by_owner.take();
+        // A stream keeps a task's cut as it is. For any other response it becomes an earlier one, which
+        // a finished page may ignore.
         let earlier = if is_stream { by_owner } else { self.by_task.take() };
         self.before_output = self.before_output.take().or(earlier);
         self.refusal = None;

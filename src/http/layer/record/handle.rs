@@ -114,7 +114,7 @@ impl Record {
     pub(crate) fn begin_health_watch(&self) {
         self.0.work.count_as(Outcome::Uncounted);
         self.0.take_step(Step::WatchBegan);
-        self.0.release_after(|_| {});
+        self.0.release_if_due();
     }
 
     /// If the flush timeout passes, waking `revoker` drops the body.
@@ -174,11 +174,11 @@ impl Record {
         let transport = self.transport();
         let mut state = self.0.state.lock();
         state.hand_over(is_whole);
-        let was_cut = state.progress().was_cut();
+        let was_ended = state.progress().was_ended();
         if let Some(transport) = transport {
             let unwritten = Unwritten::new(&self.0, &mut state);
             drop(state);
-            transport.finish_response(unwritten, was_cut);
+            transport.finish_response(unwritten, was_ended);
         }
     }
 
@@ -223,7 +223,7 @@ impl Record {
 
     /// The error, if the response has been ended for it and not merely closed.
     pub(crate) fn ended_with(&self) -> Option<ShutdownInProgress> {
-        if self.progress().was_cut() { self.error() } else { None }
+        if self.progress().was_ended() { self.error() } else { None }
     }
 
     pub(crate) fn chosen_ending(&self) -> Option<BodyEnding> {

@@ -34,7 +34,7 @@ pub(super) enum Step {
     /// What was being followed is gone, and its head was never sent. A middleware has replaced it.
     Discarded,
     OnlyLastBytesLeft,
-    Cut,
+    EndedByUs,
     TimedOut,
 }
 
@@ -45,7 +45,7 @@ impl Progress {
         match (self, step) {
             (Streaming | Flushing | Ending, Step::TimedOut) => Overdue,
             (Ending | Overdue, _) => self,
-            (_, Step::Cut) => Ending,
+            (_, Step::EndedByUs) => Ending,
             (_, Step::OnlyLastBytesLeft) => Flushing,
             (Handling, Step::LayerRefused) => Refusing,
             (Handling | Refusing, Step::HeadSent) => Replying,
@@ -64,7 +64,7 @@ impl Progress {
     }
 
     /// Whether we have ended the response, or given up on it.
-    pub(super) fn was_cut(self) -> bool {
+    pub(super) fn was_ended(self) -> bool {
         matches!(self, Self::Ending | Self::Overdue)
     }
 
@@ -94,12 +94,12 @@ mod tests {
         AnswerFinished,
         Discarded,
         OnlyLastBytesLeft,
-        Cut,
+        EndedByUs,
         TimedOut,
     ];
 
     #[test]
-    fn a_response_that_has_been_cut_can_only_run_out_of_time() {
+    fn a_response_that_we_are_ending_can_only_run_out_of_time() {
         for step in STEPS {
             assert_eq!(Ending.after(step), if step == TimedOut { Overdue } else { Ending });
             assert_eq!(Overdue.after(step), Overdue);

@@ -28,8 +28,8 @@ pub(crate) trait Transport: Send + Sync {
     /// Keeps `unwritten` until everything that has been sent so far is written.
     fn hold_until_flushed(&self, unwritten: Unwritten);
 
-    /// The response's body is gone. `was_cut` says that we ended it.
-    fn finish_response(&self, unwritten: Unwritten, was_cut: bool);
+    /// The response's body is gone. `was_ended` says that we ended it.
+    fn finish_response(&self, unwritten: Unwritten, was_ended: bool);
 
     /// Gives up on a client that has stopped reading.
     fn cut(&self);
@@ -113,7 +113,7 @@ impl Shared {
     pub(super) fn end_with(self: &Arc<Self>, error: &ShutdownInProgress) {
         let was_never_admitted = self.work.error().is_some_and(|it| it.reason() == Reason::Refused);
         self.work.close(error);
-        if !self.take_step(Step::Cut) {
+        if !self.take_step(Step::EndedByUs) {
             return;
         }
         // It counts as refused only now, since it might have been answered.
@@ -160,12 +160,15 @@ impl Shared {
         result
     }
 
+    pub(super) fn release_if_due(self: &Arc<Self>) {
+        self.release_after(|_| {});
+    }
+
     fn release(self: &Arc<Self>, Released { was_answered, was_ordinary }: Released) {
         // Unwritten bytes are also dropped when a server cuts their connection, at its deadline.
         let is_out_of_time =
             || self.work.scope().status().deadline().is_some_and(|at| at <= driver::now());
-        let was_cut = self.work.is_closed() && is_out_of_time();
-        if was_answered && !was_cut {
+        if was_answered && !(self.work.is_closed() && is_out_of_time()) {
             self.work.count_as_finished();
         }
         work::release(self, Holder::Owner);
@@ -204,6 +207,7 @@ impl Shared {
 
     /// That the sender gets here shows that its client is still reading.
     pub(super) fn clear_notification(&self) {
+        // Unlike a store, a swap sees all that came before a notification which it clears.
         self.was_notified.swap(false, Ordering::SeqCst);
         let timer = self.state.lock().take_timer(Timeout::Stall);
         drop(timer);
@@ -239,21 +243,26 @@ impl Shared {
     fn give_up_if_stalled(self: &Arc<Self>) {
         let mut state = self.state.lock();
         let timer = state.take_timer(Timeout::Stall);
-        let is_stalled =
-            state.progress().can_run_out_of_time() && state.cuts().holds_a_closed_stream();
+        let holds_a_closed_stream = state.cuts().holds_a_closed_stream();
         drop(state);
         drop(timer);
-        if is_stalled && self.was_notified() {
-            self.end_with(&self.work.scope().error(Reason::Closed));
+        if holds_a_closed_stream && self.was_notified() {
             self.give_up();
         }
     }
 
     fn give_up(self: &Arc<Self>) {
         // The last report comes after the request is gone, so it is named now.
-        let waiting = self.describe();
+        let (waiting, was_flushing) =
+            (self.describe(), self.state.lock().progress() == Progress::Flushing);
+        // This decides, under the lock, whether an answer that has just finished came in time.
         if !self.take_step(Step::TimedOut) {
             return;
+        }
+        if !was_flushing {
+            // After a stall, only the handler's stream has been closed so far.
+            self.work.close(&self.work.scope().error(Reason::Closed));
+            self.work.announce_close();
         }
         self.work.scope().note_out_of_time(waiting.as_slice());
         let mut state = self.state.lock();
@@ -269,7 +278,7 @@ impl Shared {
         }
         self.notify();
         self.reader.wake();
-        self.release_after(|_| {});
+        self.release_if_due();
     }
 }
 

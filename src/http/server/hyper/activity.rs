@@ -114,10 +114,10 @@ impl Transport for Activity {
         self.locked.lock().unflushed.push(unwritten);
     }
 
-    fn finish_response(&self, unwritten: Unwritten, was_cut: bool) {
+    fn finish_response(&self, unwritten: Unwritten, was_ended: bool) {
         let stop = self.stop().map(|stop| (stop, Instant::now()));
         let mut locked = self.locked.lock();
-        locked.state.finish_response(was_cut, stop);
+        locked.state.finish_response(was_ended, stop);
         locked.unflushed.push(unwritten);
     }
 

@@ -135,14 +135,14 @@ impl State {
         self.phase = Phase::Upgraded;
     }
 
-    /// hyper is done with the response's body. `was_cut` says that we ended it.
-    pub(super) fn finish_response(&mut self, was_cut: bool, stop: Option<(Stop, Instant)>) {
+    /// hyper is done with the response's body. `was_ended` says that we ended it.
+    pub(super) fn finish_response(&mut self, was_ended: bool, stop: Option<(Stop, Instant)>) {
         let Phase::Answering(mut answer) = self.phase else { return };
         answer.is_last |= self.is_sent_away;
         if let Some((stop, now)) = stop {
             // A client that has been told to come back later needs no time for one more request. Nor does
             // one whose next request could begin too late to have half of the grace period.
-            let is_late = was_cut || stop.halfway <= now + ONE_MORE_REQUEST;
+            let is_late = was_ended || stop.halfway <= now + ONE_MORE_REQUEST;
             let must_leave = answer.framing != Framing::Length || stop.port_closed.is_some();
             answer.is_last |= is_late && must_leave;
         }
