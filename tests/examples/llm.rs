@@ -4,10 +4,9 @@ use std::process::Stdio;
 
 use http::Version;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
 
 use crate::client::{Client, Reply, soon};
-use crate::process::command;
+use crate::process::{command, send_signal};
 
 async fn ask(client: &mut Client, tokens: u32, is_streamed: bool) -> Reply {
     let body = format!(r#"{{"messages":[{{}}],"stream":{is_streamed},"max_tokens":{tokens}}}"#);
@@ -33,8 +32,7 @@ async fn every_answer_is_billed_before_the_exit_whether_it_was_whole_or_cut() {
     for is_streamed in [false, true] {
         assert_eq!(ask(&mut client, 3, is_streamed).await.text().await.0, 200);
     }
-    let kill = format!("kill -TERM {}", child.id().unwrap());
-    assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+    send_signal(&child, "TERM").await;
 
     let mut answers = Vec::new();
     for (reply, _client) in cut {
