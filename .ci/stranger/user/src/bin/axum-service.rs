@@ -34,7 +34,7 @@ async fn echo(State(streams): State<ShutdownManager>, upgrade: WebSocketUpgrade)
 /// Asks as an `EventSource` does, and returns once the response has begun.
 async fn request(address: SocketAddr, path: &str) -> Result<TcpStream, BoxError> {
     let mut socket = TcpStream::connect(address).await?;
-    let events = "Accept: text/event-stream\r\nCache-Control: no-cache";
+    let events = "Accept: text/event-stream\r\nCache-Control: no-cache\r\nUser-Agent: Mozilla/5.0";
     let head =
         format!("GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n{events}\r\n\r\n");
     socket.write_all(head.as_bytes()).await?;
