@@ -1,10 +1,10 @@
 //! Gives a request its record, and decides whether its handler runs.
 
 use std::mem;
-use std::sync::Weak;
+use std::sync::{LazyLock, Weak};
 
-use http::Request;
 use http::request::Parts;
+use http::{Extensions, Request};
 
 use super::record::{Name, Record, Transport};
 use super::response::Exchange;
@@ -55,6 +55,7 @@ pub(super) fn admit<B>(
         let name = Name::of(request, client.is_call());
         let transport = connection.map(|it| it.transport);
         let (record, marker, permit) = Record::new(ticket(), site, client, name, transport);
+        make_room(request.extensions_mut());
         request.extensions_mut().insert(marker);
         request.extensions_mut().insert(permit);
         record
@@ -70,6 +71,23 @@ pub(super) fn admit<B>(
         false => decide_while_closed(layer, scope, request, &record),
     };
     (Exchange { layer: layer.clone(), record, is_outermost }, decision)
+}
+
+/// A new map has room for three extensions, and with those of a router it would have to grow. There is no
+/// way to reserve room, but a clone has as much as its original.
+fn make_room(extensions: &mut Extensions) {
+    static ROOMY: LazyLock<Extensions> = LazyLock::new(|| {
+        let mut extensions = Extensions::new();
+        extensions.insert(0_u8);
+        extensions.insert(0_u16);
+        extensions.insert(0_u32);
+        extensions.insert(0_u64);
+        extensions.clear();
+        extensions
+    });
+    if extensions.is_empty() {
+        *extensions = ROOMY.clone();
+    }
 }
 
 #[cold]
