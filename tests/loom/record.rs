@@ -37,6 +37,10 @@ impl Transport for Connection {
     fn hold_until_flushed(&self, _: Unwritten) {}
     fn finish_response(&self, _: Unwritten, _: bool) {}
 
+    fn last_write(&self) -> Option<tokio::time::Instant> {
+        None
+    }
+
     fn cut(&self) {
         self.0.fetch_add(1, Ordering::SeqCst);
     }

@@ -233,3 +233,17 @@ async fn what_is_left_at_the_flush_timeout_is_cut_and_can_tell() {
     }
     assert!(TcpStream::connect(address).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stuck_handler_is_refused_at_the_deadline_of_its_own_scope() {
+    let streams = stream_shutdown::ShutdownManager::close_immediately();
+    let api = streams.scope("api").deadline(ms(10_000)).build();
+    let app = Router::new().route("/", any(pending::<()>)).layer(ShutdownLayer::new(&api));
+    let server = Memory::http(app, &streams);
+    let mut client = server.client().await;
+    streams.shutdown_on(sleep(ms(1))).unwrap();
+    let asking =
+        async { assert_eq!(client.try_send("POST", "/", &[], "").await.unwrap().status(), 503) };
+    assert_about(time(asking).await, 9900);
+    assert!(!server.report().await.is_clean());
+}

@@ -306,3 +306,28 @@ async fn a_stalled_client_is_named_once_and_its_connection_is_counted_as_cut() {
         assert!(report.is_clean());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_download_that_is_cut_while_its_client_still_reads_makes_the_stop_unclean() {
+    const PIECE: usize = 1 << 14;
+    let pieces = async || {
+        Body::from_stream(stream::repeat(vec![7_u8; PIECE]).take(10_000).map(Ok::<_, Infallible>))
+    };
+    let app = Router::new().route("/pieces", get(pieces)).route("/whole", get(vec![7_u8; 1 << 24]));
+    let [http1, http2] = [Version::HTTP_11, Version::HTTP_2];
+    for (version, path) in [(http1, "/pieces"), (http1, "/whole"), (http2, "/pieces")] {
+        for is_reading in [true, false] {
+            let streams = ShutdownManager::close_immediately();
+            let server = Memory::http(app.clone(), &streams);
+            let mut client = Client::over(server.connect(PIECE), version).await;
+            let mut reply = client.get(path).await;
+            sleep(ms(10)).await;
+            streams.shutdown();
+            while is_reading && matches!(reply.read().await, Ok(true)) {
+                sleep(ms(if version == http1 { 100 } else { 20 })).await;
+            }
+            let report = server.report().await;
+            assert_eq!(report.is_clean(), !is_reading, "{version:?} {path}: {report}");
+        }
+    }
+}

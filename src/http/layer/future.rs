@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::mem;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::select;
 use http::{Request, Response};
 use http_body::Body;
 use pin_project::pin_project;
@@ -18,7 +19,7 @@ use super::response::{Answer, Closed, Exchange};
 use super::settings::ShutdownLayer;
 use crate::manager::ShutdownManager;
 use crate::registry::Reason;
-use crate::scope::{BoxError, ShutdownInProgress, Ticket};
+use crate::scope::{BoxError, ShutdownInProgress, Status, Ticket};
 
 /// A request that has no answer yet is refused this long before its connection would be cut.
 const TIME_TO_REFUSE: Duration = Duration::from_millis(100);
@@ -166,16 +167,24 @@ fn poll_time_limit(
         Some(_) if scope.cuts_at_the_end() => {}
         _ => return Poll::Pending,
     }
-    let limit =
-        limit.get_or_insert_with(|| Box::pin(until_the_deadline(exchange.layer.0.manager.clone())));
+    let limit = limit.get_or_insert_with(|| {
+        let (server, own) = (exchange.layer.0.manager.clone(), ShutdownManager::of(record.scope()));
+        Box::pin(until_the_deadline(server, own))
+    });
     ready!(limit.as_mut().poll(cx));
     record.note_abandoned();
     Poll::Ready(scope.error(Reason::Closed))
 }
 
-async fn until_the_deadline(manager: ShutdownManager) {
-    let margin = || manager.as_scope().within_flush(TIME_TO_REFUSE);
-    manager.until_the_time(|status| Some(status.deadline()? - margin())).await;
+/// The request's own scope may have an earlier deadline than its server. That holds only while the server
+/// stops, since nothing is cut before.
+async fn until_the_deadline(server: ShutdownManager, own: ShutdownManager) {
+    let deadline_of = async |manager: &ShutdownManager| {
+        let margin = || manager.as_scope().within_flush(TIME_TO_REFUSE);
+        manager.until_the_time(|status| Some(status.deadline()? - margin())).await;
+    };
+    server.as_scope().until(Status::is_shutting_down).await;
+    select(pin!(deadline_of(&server)), pin!(deadline_of(&own))).await;
 }
 
 impl<F, B> fmt::Debug for ResponseFuture<F, B> {

@@ -265,6 +265,9 @@ impl Streaming {
         // only slow. That shows if we are still polled well after the close. While a large chunk is being
         // sent, we cannot tell.
         let is_still_reading = halfway.is_some_and(|at| at <= driver::now());
+        if is_still_reading {
+            self.record.note_frame();
+        }
         let is_answer = is_single || is_still_reading || chunk.len() > LARGE_CHUNK;
         match (is_answer, self.record.progress()) {
             (true, Progress::Streaming) => self.record.treat_as_answer(),

@@ -165,6 +165,11 @@ impl Record {
         self.0.note_body_polled(is_pending);
     }
 
+    /// The server has taken a frame of a response that is closed, so its client is reading.
+    pub(crate) fn note_frame(&self) {
+        self.0.note_frame();
+    }
+
     pub(crate) fn unwritten(&self) -> Unwritten {
         Unwritten::new(&self.0, &mut self.0.state.lock())
     }

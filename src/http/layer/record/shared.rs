@@ -6,6 +6,7 @@ use std::panic::RefUnwindSafe;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Poll, Wake, Waker};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -30,6 +31,9 @@ pub(crate) trait Transport: Send + Sync {
 
     /// The response's body is gone. `was_ended` says that we ended it.
     fn finish_response(&self, unwritten: Unwritten, was_ended: bool);
+
+    /// When the client last took some bytes, if that was during a stop.
+    fn last_write(&self) -> Option<Instant>;
 
     /// Gives up on a client that has stopped reading.
     fn cut(&self);
@@ -193,6 +197,15 @@ impl Shared {
     #[inline]
     pub(super) fn note_body_polled(&self, is_pending: bool) {
         self.is_body_pending.store(is_pending, Ordering::Relaxed);
+        // The clock is read only once the request is closed.
+        if !is_pending && self.was_notified() {
+            self.note_frame();
+        }
+    }
+
+    pub(super) fn note_frame(&self) {
+        let now = driver::now();
+        self.state.lock().note_frame(now);
     }
 
     pub(super) fn notify(&self) {
@@ -329,7 +342,12 @@ impl Describe for Shared {
     fn describe(&self) -> Option<Waiting> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let is_body_pending = self.is_body_pending.load(Ordering::Relaxed);
-        let waits_for = self.state.lock().waits_for(is_body_pending)?;
+        // A client that is slow has not stopped reading, and loses an answer if it is cut.
+        let last_write = self.transport().and_then(|transport| transport.last_write());
+        let last_read = last_write.or_else(|| self.state.lock().last_frame());
+        let lately = self.work.scope().within_flush(Duration::MAX);
+        let is_reading = last_read.is_some_and(|at| driver::now() < plan::after(at, lately));
+        let waits_for = self.state.lock().waits_for(is_body_pending, is_reading)?;
         // Relaxed is enough, because the numbers only have to differ.
         let id = *self.id.get_or_init(|| NEXT_ID.fetch_add(1, Ordering::Relaxed));
         Some(Waiting::new(id, self.name.to_string(), self.began.elapsed().into(), waits_for))

@@ -16,6 +16,8 @@ use crate::stream::work::StreamEvent;
 pub(super) struct State {
     progress: Progress,
     delivery: Delivery,
+    /// When the server last took a frame, if that was after the close.
+    last_frame: Option<Instant>,
     handles: usize,
     unwritten: usize,
     is_counted: bool,
@@ -60,6 +62,7 @@ impl State {
         Self {
             progress: Progress::Handling,
             delivery: Delivery::Nothing,
+            last_frame: None,
             handles: 1,
             unwritten: 0,
             is_counted: true,
@@ -89,6 +92,14 @@ impl State {
         self.delivery != Delivery::Nothing
     }
 
+    pub(super) fn note_frame(&mut self, now: Instant) {
+        self.last_frame = Some(now);
+    }
+
+    pub(super) fn last_frame(&self) -> Option<Instant> {
+        self.last_frame
+    }
+
     pub(super) fn hand_over(&mut self, is_whole: bool) {
         self.delivery = if is_whole { Delivery::Whole } else { Delivery::Partial };
     }
@@ -99,12 +110,13 @@ impl State {
     }
 
     /// Who keeps the request from being over. `None` once it has run out of time.
-    pub(super) fn waits_for(&self, is_body_pending: bool) -> Option<WaitsFor> {
+    pub(super) fn waits_for(&self, is_body_pending: bool, is_reading: bool) -> Option<WaitsFor> {
         Some(match self.progress {
             Progress::Overdue => return None,
             Progress::Handling | Progress::Refusing => WaitsFor::Handler,
             _ if self.is_written() => WaitsFor::Handler,
             _ if self.unwritten == 0 && is_body_pending => WaitsFor::Body,
+            _ if is_reading && self.progress.is_ordinary() => WaitsFor::Body,
             _ => WaitsFor::Client,
         })
     }

@@ -30,12 +30,19 @@ struct Locked {
     /// A WebSocket's request, until the response that upgrades to it has been written.
     websocket: Option<Record>,
     way_in: Option<Arc<Hold>>,
+    last_write: Option<Instant>,
 }
 
 impl Activity {
     pub(super) fn new(port: Arc<Port>, cut: Arc<Cut>) -> Arc<Self> {
         let (state, way_in) = (State::new(Instant::now()), Some(port.way_in()));
-        let locked = Mutex::new(Locked { state, unflushed: Vec::new(), websocket: None, way_in });
+        let locked = Mutex::new(Locked {
+            state,
+            unflushed: Vec::new(),
+            websocket: None,
+            way_in,
+            last_write: None,
+        });
         Arc::new(Self { port, cut, locked, task: AtomicWaker::new() })
     }
 
@@ -75,6 +82,14 @@ impl Activity {
         let mut locked = self.locked.lock();
         locked.state.upgrade();
         locked.websocket = websocket;
+    }
+
+    /// The system has taken some bytes. That matters only to a stop's report, so the clock is read only then.
+    #[inline]
+    pub(super) fn note_write(&self) {
+        if self.port.scope.stage() != Stage::Running {
+            self.locked.lock().last_write = Some(Instant::now());
+        }
     }
 
     /// Everything that hyper had buffered is with the system now. Returns the request of a WebSocket
@@ -119,6 +134,10 @@ impl Transport for Activity {
         let mut locked = self.locked.lock();
         locked.state.finish_response(was_ended, stop);
         locked.unflushed.push(unwritten);
+    }
+
+    fn last_write(&self) -> Option<Instant> {
+        self.locked.lock().last_write
     }
 
     fn cut(&self) {

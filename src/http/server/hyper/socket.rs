@@ -123,7 +123,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> AsyncWrite for Socket<T> {
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
         self.hold_back_last_chunk();
-        forward!(self.poll_write(cx, buf))
+        let written = ready!(forward!(self.poll_write(cx, buf)));
+        self.activity.note_write();
+        Poll::Ready(written)
     }
 
     fn poll_write_vectored(
@@ -132,7 +134,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> AsyncWrite for Socket<T> {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.hold_back_last_chunk();
-        forward!(self.poll_write_vectored(cx, bufs))
+        let written = ready!(forward!(self.poll_write_vectored(cx, bufs)));
+        self.activity.note_write();
+        Poll::Ready(written)
     }
 
     fn is_write_vectored(&self) -> bool {
