@@ -35,7 +35,7 @@ CLIENTS = PYTHON | CONNECT_WEB | JSON
 # tower-http leaves gRPC alone, and compresses the other two.
 WITH_COMPRESSED_BODIES = [name for name in PYTHON | CONNECT_WEB if name != "gRPC"]
 
-# A stream that is not taken for one holds the stop for the whole flush timeout of 5 s.
+# A stream that is not taken for one holds the stop until the deadline.
 PROMPT = 4
 
 WAYS = ["killed", "ours"]
@@ -124,8 +124,9 @@ class CompressionTest(unittest.TestCase):
 
 class RefusalTest(unittest.TestCase):
     def refused(self, hosts, port, name):
-        """The server is drained, so its port is open and it refuses every stream."""
-        with port.listen() as listener, Server(STOCK_SERVER, listener, framework="axum") as server:
+        """The server is drained, so its port is open and it refuses a stream with no message."""
+        flags = {"framework": "axum", "answer": "late"}
+        with port.listen() as listener, Server(STOCK_SERVER, listener, **flags) as server:
             client = prepare(hosts, port, name)
             server.signal(signal.SIGUSR1)
             wait_for("the drain", lambda: "draining\n" in server.output())

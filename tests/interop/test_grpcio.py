@@ -74,10 +74,11 @@ class GrpcioTest(unittest.TestCase):
         self.assertEqual({len(tick.payload) for tick in received}, {50_000})
         self.assertEqual(server.wait(), 0, server.output())
 
-    def drained_server(self):
+    def drained_server(self, answer="late"):
         """Returns a server whose reversible drain has finished."""
         with self.enterContext(Port()).listen() as listener:
-            server = self.enterContext(Server(STOCK_SERVER, listener, framework="tonic"))
+            flags = {"framework": "tonic", "answer": answer}
+            server = self.enterContext(Server(STOCK_SERVER, listener, **flags))
         channel = self.connect(server)
         self.assertEqual(health(channel), SERVING)
         server.signal(signal.SIGUSR1)
@@ -89,6 +90,11 @@ class GrpcioTest(unittest.TestCase):
         channel = self.connect(server)
         self.assertEqual(self.read_until_unavailable(ticks(channel, PATIENCE)), [])
         self.assertEqual(echo(channel, PATIENCE).text, str(server.pid))
+
+    def test_drain_sends_a_first_message_that_may_be_a_reply_and_then_unavailable(self):
+        channel = self.connect(self.drained_server("endless"))
+        ids = [tick.id for tick in self.read_until_unavailable(ticks(channel, PATIENCE))]
+        self.assertIn(ids, [[1], [1, 2]])
 
     def test_refused_call_is_retried_after_the_pushback(self):
         server = self.drained_server()
