@@ -72,7 +72,7 @@ impl Budget {
         without(self.deadline, KEPT).max(LAST_CHANCE)
     }
 
-    /// How long the managers' ordinary work may take. It ends before the deadline even if no phase
+    /// How long a phase may wait for the managers' ordinary work. It ends before the deadline even if no phase
     /// follows, so that a client that has stopped reading does not make the stop a hurried one.
     pub(super) fn for_work(
         self,

@@ -239,11 +239,12 @@ impl Lifecycle {
                 );
             });
         }
-        scope.expect_flush();
+        let flushing = scope.expect_flush();
         scope.set_base_stage(Some(Stage::Starting));
         let conflict = !scope.claim(Trigger::Lifecycle);
 
         let mut parts = self.parts.lock();
+        parts.flushing.push(flushing);
         if conflict {
             parts.failures.push(HookFailure::new(name.clone(), TRIGGER_CONFLICT));
         }
@@ -276,7 +277,8 @@ impl ShutdownManager {
     /// It admits nothing until every start hook has succeeded, and is unready from the moment the
     /// lifecycle begins to stop. Later phases wait until its streams are released and its
     /// servers have flushed, or for its [flush timeout](crate::Builder::flush_timeout). They also wait for
-    /// its ordinary work, until its [deadline](crate::Builder::deadline).
+    /// its ordinary work, until its [deadline](crate::Builder::deadline). A task that is
+    /// [spawned](Self::spawn) after that wait has the rest of the phase that is stopping then.
     ///
     /// The lifecycle listens for signals. If [the manager does](Self::shutdown_on_signal), the
     /// lifecycle does not start, and its report says why.

@@ -9,13 +9,15 @@ use super::hooks::{Hook, Phase};
 use super::report::HookFailure;
 use super::workers::Worker;
 use crate::manager::ShutdownManager;
-use crate::scope::ShutdownReport;
+use crate::scope::{Flushing, ShutdownReport};
 
 #[derive(Default)]
 pub(super) struct Parts {
     pub(super) phases: BTreeMap<Phase, Hooks>,
     pub(super) ready: Vec<Hook>,
     pub(super) managers: Vec<Registered>,
+    /// The lifecycle waits for the tasks of its managers until its own end.
+    pub(super) flushing: Vec<Flushing>,
     /// Registrations that were refused.
     pub(super) failures: Vec<HookFailure>,
 }

@@ -17,7 +17,7 @@ use crate::scope::{BoxError, ShutdownReport};
 #[must_use = "hooks may have failed: return this from `main`, or look at `exit_code`"]
 pub struct LifecycleReport {
     pub(super) failures: Vec<HookFailure>,
-    streams: Vec<ShutdownReport>,
+    pub(super) streams: Vec<ShutdownReport>,
     pub(super) hurried: bool,
     pub(super) elapsed: Duration,
 }
@@ -37,13 +37,6 @@ impl LifecycleReport {
     pub(super) fn fail(&mut self, failure: HookFailure) {
         catch_panic(|| tracing::error!(%failure));
         self.failures.push(failure);
-    }
-
-    pub(super) fn note(&mut self, result: Result<ShutdownReport, HookFailure>) {
-        match result {
-            Ok(report) => self.streams.push(report),
-            Err(failure) => self.fail(failure),
-        }
     }
 
     pub(super) fn note_all(&mut self, results: Vec<Result<(), HookFailure>>) {
@@ -68,8 +61,8 @@ impl LifecycleReport {
         &self.failures
     }
 
-    /// A report for each registered manager or server, taken when the wait for it ended. It says
-    /// what was still held.
+    /// A report for each registered manager or server, taken at the lifecycle's end. It says what was
+    /// still held. Its [time](ShutdownReport::elapsed) is that of the manager's own stop.
     pub fn streams(&self) -> &[ShutdownReport] {
         &self.streams
     }

@@ -5,12 +5,13 @@ use std::future::pending;
 use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, future};
 use tokio::task;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::budget::{Budget, LAST_CHANCE};
@@ -21,7 +22,7 @@ use super::workers::{self, Workers};
 use crate::manager::ShutdownManager;
 use crate::registry::{Tally, catch_panic};
 use crate::schedule::plan::{self, Stage};
-use crate::scope::{Scope, ShutdownReport, Status};
+use crate::scope::{Flushing, Scope, ShutdownReport, Status};
 use crate::signal::Listener;
 use crate::sync::Mutex;
 
@@ -64,6 +65,9 @@ pub(super) async fn run(
     report
 }
 
+/// A manager's scope, and its report from when the wait for its streams ended.
+type Flushed = (Scope, ShutdownReport);
+
 struct Run {
     phases: BTreeMap<Phase, Hooks>,
     /// The phase at which the start was interrupted, and its start hooks that were still running.
@@ -72,11 +76,15 @@ struct Run {
     workers: Workers,
     /// The servers, which run from the outset so that probes are answered. At the stop, the wait for
     /// each manager that has no server is added.
-    flushes: Running<ShutdownReport>,
+    flushes: Running<Flushed>,
+    flushed: Vec<Flushed>,
+    flushing: Vec<Flushing>,
     serverless: Vec<ShutdownManager>,
     hurried: CancellationToken,
     /// The names of the hooks and workers that the stop is waiting for.
     awaited: Arc<Mutex<Vec<Arc<str>>>>,
+    /// Whether it is waiting for the managers too. Only the Ctrl-C hint reads it, so Relaxed is enough.
+    awaits_managers: Arc<AtomicBool>,
     report: LifecycleReport,
 }
 
@@ -94,15 +102,21 @@ impl Run {
             workers: Workers::new(&managers),
             managers,
             flushes: Running::spawn([]),
+            flushed: Vec::new(),
+            flushing: parts.flushing,
             serverless: Vec::new(),
             hurried,
             awaited: Arc::default(),
+            awaits_managers: Arc::new(true.into()),
             report: LifecycleReport::new(parts.failures),
         };
         for Registered { manager, server } in parts.managers {
             let name = format!("server of {}", manager.as_scope().policy().name).into();
             match server {
-                Some(server) => run.flushes.add(Hook { name, future: server.err_into().boxed() }),
+                Some(server) => {
+                    let flushed = server.map_ok(move |report| (manager.as_scope().clone(), report));
+                    run.flushes.add(Hook { name, future: flushed.err_into().boxed() });
+                }
                 None => run.serverless.push(manager),
             }
         }
@@ -123,7 +137,7 @@ impl Run {
                         Ok(()) => continue,
                         Err(failure) => self.report.fail(failure),
                     },
-                    Some(result) = self.flushes.next() => self.report.note(result),
+                    Some(result) = self.flushes.next() => note_flush(&mut self.report, &mut self.flushed, result),
                 }
                 self.interrupted = Some((phase, starting));
                 return false;
@@ -145,7 +159,7 @@ impl Run {
                 end = self.workers.ended() => note_worker(&mut self.report, end, &mut stop),
                 failure = ready.failure() => self.report.fail(failure),
                 () = &mut stop => {}
-                Some(result) = self.flushes.next() => self.report.note(result),
+                Some(result) = self.flushes.next() => note_flush(&mut self.report, &mut self.flushed, result),
             }
         }
         self.set_base_stage(Some(Stage::Unready));
@@ -154,15 +168,22 @@ impl Run {
     /// Makes a function that says what the stop is waiting for.
     fn describer(&self) -> impl Fn() -> Vec<String> + Send + use<> {
         let (awaited, managers) = (self.awaited.clone(), self.managers.clone());
+        let awaits_managers = self.awaits_managers.clone();
         move || {
             let hooks = Vec::from_iter(awaited.lock().iter().map(|name| format!("{name:?}")));
+            if !awaits_managers.load(Ordering::Relaxed) {
+                return hooks;
+            }
             let is_below = |it: &ShutdownManager, other: &ShutdownManager| {
                 it.as_scope() != other.as_scope() && it.as_scope().is_within(other.as_scope())
             };
             let highest =
                 managers.iter().filter(|it| !managers.iter().any(|other| is_below(it, other)));
-            let mut all =
-                Vec::from_iter(hooks.into_iter().chain(highest.flat_map(|it| it.awaited())));
+            // The lifecycle outlasts a manager's flush, so the manager cannot tell that it is over.
+            let has_server = managers.iter().any(|it| !it.as_scope().servers().is_closed());
+            let busy =
+                highest.filter(|it| has_server || it.stage() != Stage::Stopped || it.active() > 0);
+            let mut all = Vec::from_iter(hooks.into_iter().chain(busy.flat_map(|it| it.awaited())));
             all.dedup();
             all
         }
@@ -185,6 +206,7 @@ impl Run {
         while let Some((phase, hooks)) = self.phases.pop_last() {
             let (is_last, elapsed) = (!self.has_parts_to_stop(), began.elapsed());
             let limit = budget.for_hooks(phase, hooks.timeout, is_last, elapsed);
+            let for_work = budget.for_work(hooks.timeout, is_last, elapsed);
             let mut stopping = self.workers.stop(phase);
             hooks.stop.into_iter().for_each(|hook| stopping.add(hook));
             let (hurried, awaited) = (self.hurried.clone(), self.awaited.clone());
@@ -192,19 +214,58 @@ impl Run {
                 if phase != Phase::STREAMS {
                     return Vec::new();
                 }
-                self.set_default_deadline(budget.for_work(hooks.timeout, is_last, elapsed));
+                self.set_default_deadline(for_work);
                 let pod_delay = pod_delay.map(|delay| delay.min(budget.before_streams(elapsed)));
-                self.stop_streams(hooks.timeout.unwrap_or(Duration::MAX), pod_delay).await
+                let limit = hooks.timeout.unwrap_or(Duration::MAX);
+                let reports = self.stop_streams(limit, pod_delay).await;
+                self.awaits_managers.store(false, Ordering::Relaxed);
+                reports
             };
             let limit = sleep(limit.unwrap_or(Duration::MAX));
             let stopping = finish(stopping, limit, &hurried, TOO_SLOW, &awaited);
             let (mut results, reports) = tokio::join!(stopping, streams);
             results.retain(|result| !result.as_ref().is_err_and(workers::is_normal_end));
             self.report.note_all(results);
-            reports.into_iter().for_each(|result| self.report.note(result));
+            for result in reports {
+                note_flush(&mut self.report, &mut self.flushed, result);
+            }
+            if phase <= Phase::STREAMS {
+                self.finish_late_tasks(began + elapsed, for_work).await;
+            }
         }
+        self.take_last_reports();
         self.note_passivation_failures();
         self.report
+    }
+
+    /// Waits for the tasks that a phase has spawned, since the next may close what they use. They have
+    /// `limit` from the time at which the phase `began`.
+    async fn finish_late_tasks(&mut self, began: Instant, limit: Duration) {
+        let scopes = Vec::from_iter(self.managers.iter().map(ShutdownManager::as_scope));
+        let all_ended = async {
+            // One manager's task may spawn another's, so it takes a round in which none had to wait.
+            while !scopes.iter().all(|scope| has_resolved(scope.late_tasks_ended())) {
+                future::join_all(scopes.iter().map(|scope| scope.late_tasks_ended())).await;
+            }
+        };
+        self.awaits_managers.store(true, Ordering::Relaxed);
+        tokio::select! {
+            () = all_ended => {}
+            () = sleep_until(plan::after(began, limit.max(LAST_CHANCE))) => {}
+            () = self.hurried.cancelled().then(|()| sleep_until(began + LAST_CHANCE)) => {}
+        }
+        self.awaits_managers.store(false, Ordering::Relaxed);
+        scopes.into_iter().for_each(Scope::give_up_on_late_tasks);
+    }
+
+    /// Work may have ended or begun since a manager was flushed, so only what is unfinished now is abandoned.
+    fn take_last_reports(&mut self) {
+        self.flushing.clear();
+        for (scope, earlier) in self.flushed.drain(..) {
+            let ShutdownReport { elapsed, forced, connections_cut, .. } = earlier;
+            let report = ShutdownReport { elapsed, forced, connections_cut, ..scope.last_report() };
+            self.report.streams.push(report);
+        }
     }
 
     /// The longest that the managers' own times, and the timeout of their phase, let them take.
@@ -273,7 +334,7 @@ impl Run {
         &mut self,
         limit: Duration,
         pod_delay: Option<Duration>,
-    ) -> Vec<Result<ShutdownReport, HookFailure>> {
+    ) -> Vec<Result<Flushed, HookFailure>> {
         // Parents go first, so that a scope follows its parent's plan and does not make its own.
         self.managers.sort_by_key(|manager| manager.as_scope().depth());
         for manager in &self.managers {
@@ -298,15 +359,26 @@ impl Run {
 }
 
 /// Waits for a manager that has no registered server. One that was only spawned still has last bytes to send.
-async fn flush(manager: ShutdownManager) -> ShutdownReport {
-    let (flushing, servers) = (manager.as_scope().begin_flush(), manager.as_scope().servers());
+async fn flush(manager: ShutdownManager) -> Flushed {
+    let (scope, servers) = (manager.as_scope(), manager.as_scope().servers());
     manager.flush(servers.closed()).await;
     if !servers.is_closed() {
         // It is cutting its connections now, and what is dropped with them may spawn tasks.
         let _ = timeout(LAST_CHANCE / 2, servers.closed()).await;
-        manager.finish_work().await;
     }
-    flushing.last_report()
+    manager.finish_work().await;
+    (scope.clone(), scope.last_report())
+}
+
+fn note_flush(
+    report: &mut LifecycleReport,
+    flushed: &mut Vec<Flushed>,
+    result: Result<Flushed, HookFailure>,
+) {
+    match result {
+        Ok(one) => flushed.push(one),
+        Err(failure) => report.fail(failure),
+    }
 }
 
 /// Waits for hooks to end. Those that run out of time are dropped, and fail with `cause`. Until then

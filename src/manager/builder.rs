@@ -159,6 +159,7 @@ impl Builder {
     }
 
     /// How long a [passivation hook](crate::Activation::passivate) may run. Five seconds by default.
+    /// Servers and lifecycles wait that long for it, within the [deadline](Self::deadline).
     pub fn hook_timeout(mut self, timeout: Duration) -> Self {
         self.policy.hook_timeout = timeout;
         self

@@ -16,27 +16,36 @@ impl ShutdownManager {
     ///   or the rest of the grace period if that is longer.
     /// - Closed streams have the flush timeout to be released.
     /// - Ordinary work has until the deadline.
+    ///
+    /// The caller then cuts what is left, and calls [`Self::finish_work`]. Work that awaits the release is
+    /// waited for only there, because it may be the cut that releases the last stream.
     pub(crate) async fn flush(&self, connections: impl Future<Output = ()>) {
         self.closed().await;
         self.wait_for(connections, Status::connections_end_at).await;
         self.wait_for(self.released(), |status| status.flush_until).await;
-        self.finish_work().await;
-    }
-
-    /// Waits until a stopped manager has no ordinary work left, or its deadline has passed.
-    pub(crate) async fn finish_work(&self) {
         let is_done = self.as_scope().until(|status| status.late_work != LateWork::UnderWay);
         self.wait_for(is_done.map(drop), Status::deadline).await;
     }
 
-    /// Logs what is left each second, until `done` resolves or the time is up.
-    async fn wait_for(&self, done: impl Future<Output = ()>, limit: fn(Status) -> Option<Instant>) {
+    /// Waits until a stopped manager has no ordinary work left, or its deadline has passed.
+    pub(crate) async fn finish_work(&self) {
+        if !self.wait_for(self.as_scope().all_work_ended(), Status::deadline).await {
+            self.as_scope().give_up_on_late_tasks();
+        }
+    }
+
+    /// Logs what is left each second, until `done` resolves or the time is up. Returns whether it resolved.
+    async fn wait_for(
+        &self,
+        done: impl Future<Output = ()>,
+        limit: fn(Status) -> Option<Instant>,
+    ) -> bool {
         let mut done = pin!(done);
         loop {
             tokio::select! {
                 biased;
-                () = &mut done => return,
-                () = self.until_the_time(limit) => return,
+                () = &mut done => return true,
+                () = self.until_the_time(limit) => return false,
                 () = sleep(PROGRESS_LOG_EVERY) => self.as_scope().log_progress(),
             }
         }

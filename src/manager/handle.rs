@@ -281,8 +281,8 @@ impl ShutdownManager {
     }
 
     /// Waits until [`active`](Self::active) is zero, at any stage. Admitted work does not count while
-    /// it waits for this. Once a shutdown is draining, it also waits for [`closed`](Self::closed), so that
-    /// no stream is admitted here after it has resolved.
+    /// it waits for this, though a server or a lifecycle still waits for that work. Once a shutdown is
+    /// draining, it also waits for [`closed`](Self::closed), so that no stream is admitted here after it has resolved.
     ///
     /// A closed stream is released when it is next polled or dropped. If its consumer may do
     /// neither, put a timeout on this, or use [`track_revocable`](Self::track_revocable).

@@ -7,7 +7,8 @@ use tokio::task::JoinHandle;
 use super::handle::ShutdownManager;
 use crate::registry::catch_panic;
 use crate::schedule::driver;
-use crate::scope::Ticket;
+use crate::schedule::plan::Stage;
+use crate::scope::{Listed, Ticket};
 use crate::stream::Permit;
 
 /// # Background work
@@ -42,6 +43,7 @@ impl ShutdownManager {
     {
         let (scope, site) = (self.as_scope(), Location::caller());
         let permit = Permit::for_task(Ticket::for_task(scope, site), site);
+        let listing = (scope.stage() == Stage::Stopped).then(|| scope.list(Listed::SpawnedLate));
         if scope.is_stop_over(1) {
             let scope = &*scope.policy().name;
             catch_panic(|| {
@@ -49,6 +51,9 @@ impl ShutdownManager {
             });
         }
         driver::spawn(async move {
+            // The permit is dropped first, so that whoever waits for the listing finds the task released.
+            let _listing = listing;
+            let permit = permit;
             let output = permit.clone().run(future).await;
             permit.count_as_finished();
             output

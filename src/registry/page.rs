@@ -38,6 +38,7 @@ impl Origin {
 }
 
 /// What is known of whoever holds a slot.
+#[derive(Clone)]
 pub(crate) struct Holder {
     pub(crate) origin: Origin,
     pub(crate) describer: Option<Weak<dyn Describe>>,
@@ -186,10 +187,13 @@ impl<H> Page<H> {
     }
 
     pub(super) fn ordinary(&self) -> impl Iterator<Item = Holder> {
-        let occupants = self.occupants.iter().enumerate();
-        occupants.filter(|(slot, _)| self.ordinary & (1 << slot) != 0).map(|(slot, it)| Holder {
-            origin: it.origin,
-            describer: self.describers.get(slot).cloned().flatten(),
+        (0..self.occupants.len() as u8).filter_map(|slot| self.holder_if_ordinary(slot))
+    }
+
+    pub(super) fn holder_if_ordinary(&self, slot: u8) -> Option<Holder> {
+        (self.ordinary & (1 << slot) != 0).then(|| Holder {
+            origin: self.occupants[usize::from(slot)].origin,
+            describer: self.describers.get(usize::from(slot)).cloned().flatten(),
         })
     }
 

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use tokio::time::Instant;
 
 use super::expiries::Place;
-use super::page::Header;
+use super::page::{Header, Holder};
 use super::shard::Home;
 use super::tally::Outcome;
 use super::waiting::Describe;
@@ -104,6 +104,10 @@ impl Slot {
         let mut shard = self.page.home.shard.lock();
         shard.set_ordinary(self.place(), is_ordinary);
         shard.must_notify()
+    }
+
+    pub(crate) fn holder_if_ordinary(&self) -> Option<Holder> {
+        self.page.home.shard.lock().pages[self.page.home.page].holder_if_ordinary(self.number)
     }
 
     /// Ends the slot if it is still open. It stays held.

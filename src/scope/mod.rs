@@ -13,6 +13,7 @@ mod node;
 mod notes;
 mod periods;
 mod report;
+mod roster;
 mod shared;
 mod snapshot;
 mod status;
@@ -21,6 +22,9 @@ mod tree;
 mod turn;
 mod walks;
 
+#[cfg(any(feature = "lifecycle", feature = "http"))]
+pub(crate) use self::ending::Flushing;
+pub(crate) use self::ending::Listing;
 pub(crate) use self::error::LONGEST_HAND_OVER;
 pub use self::error::{BoxError, ControlError, ShutdownInProgress};
 #[cfg(any(feature = "hyper", feature = "tonic"))]
@@ -29,6 +33,7 @@ pub(crate) use self::handle::Scope;
 #[cfg(feature = "signal")]
 pub(crate) use self::handle::Trigger;
 pub use self::report::{Counts, Held, ShutdownReport};
+pub(crate) use self::roster::Listed;
 pub(crate) use self::snapshot::ReportCell;
 #[cfg(any(feature = "lifecycle", feature = "http"))]
 pub(crate) use self::status::LateWork;

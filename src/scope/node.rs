@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::notes::Flushes;
 use super::periods::Periods;
 use super::shared::Shared;
 use super::snapshot::{Line, ReportCell, Snapshot};
@@ -99,6 +100,7 @@ pub(super) struct Node {
     pub(super) working_children: usize,
     /// It fires when `is_holding` becomes false.
     pub(super) released: Option<Arc<Event>>,
+    pub(super) flushes: Flushes,
 
     /// The instant under which it stands in the tree's queue.
     pub(super) due: Option<Instant>,
@@ -138,6 +140,7 @@ impl Node {
             holding_children: 0,
             working_children: 0,
             released: None,
+            flushes: Flushes::default(),
             due: None,
             next_progress_log: None,
             pace: None,

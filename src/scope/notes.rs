@@ -5,21 +5,20 @@
 use super::abandoned::Abandoned;
 use crate::registry::Waiting;
 
-/// Whether a server or a lifecycle goes on waiting once the streams are closed.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Flush {
-    #[default]
-    NotExpected,
-    Expected,
-    /// This many are waiting.
-    UnderWay(u32),
-    /// The last of them has made its report, or has been dropped.
-    Over,
+/// The servers and lifecycles that go on waiting once the streams are closed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Flushes {
+    /// How many have yet to end their wait for this scope.
+    pub(super) own: u32,
+    /// The same for the scopes below it.
+    pub(super) below: u32,
+    /// One of either kind has ended since the scope stopped.
+    pub(super) has_one_ended: bool,
 }
 
-impl Flush {
-    pub(super) fn is_to_come(self) -> bool {
-        matches!(self, Self::Expected | Self::UnderWay(_))
+impl Flushes {
+    pub(super) fn are_to_come(self) -> bool {
+        self.own > 0 || self.below > 0
     }
 }
 

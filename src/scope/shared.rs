@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::error::ShutdownInProgress;
 use super::meters::Meters;
-use super::notes::{Flush, Notes};
+use super::notes::Notes;
 use super::status::Status;
 use crate::registry::{Event, Listener, Reason, Registry, Wakers};
 use crate::schedule::plan::Stage;
@@ -29,7 +29,6 @@ pub(super) struct Shared {
     hand_over: Mutex<Option<Arc<str>>>,
     /// Without it, every thread that closes a crowd's streams would contend for the lock above.
     has_had_hand_over: AtomicBool,
-    pub(super) flush: Mutex<Flush>,
     /// They are boxed because few scopes ever have any.
     pub(super) notes: Mutex<Option<Box<Notes>>>,
     /// It is made for its first listener. It is made and fired under the lock of `status`, so a
@@ -52,7 +51,6 @@ impl Shared {
             status: Mutex::new(Status::RUNNING),
             hand_over: Mutex::new(None),
             has_had_hand_over: AtomicBool::new(false),
-            flush: Mutex::default(),
             notes: Mutex::default(),
             changed: OnceLock::new(),
         }

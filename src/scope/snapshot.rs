@@ -69,6 +69,11 @@ impl Snapshot {
     }
 
     pub(super) fn report(&self) -> ShutdownReport {
+        self.report_with(&[])
+    }
+
+    /// `uncounted` is ordinary work that is unfinished although it has no ticket.
+    pub(super) fn report_with(&self, uncounted: &[Holder]) -> ShutdownReport {
         let scopes = self.counts_by_name();
         ShutdownReport {
             stage: self.stage,
@@ -78,17 +83,18 @@ impl Snapshot {
             scopes: Arc::new(scopes),
             held: self.oldest_held().into(),
             waiting: Waiting::oldest_of(self.lines().flat_map(|it| it.named.clone()).collect()),
-            abandoned: self.abandoned(),
+            abandoned: self.abandoned(uncounted),
             is_last: false,
             connections_cut: 0,
         }
     }
 
-    fn abandoned(&self) -> Abandoned {
+    fn abandoned(&self, uncounted: &[Holder]) -> Abandoned {
         if self.stage != Stage::Stopped {
             return Abandoned::default();
         }
-        let mut abandoned = Abandoned::among(self.lines().flat_map(|it| &it.unfinished).collect());
+        let counted = self.lines().flat_map(|it| &it.unfinished);
+        let mut abandoned = Abandoned::among(counted.chain(uncounted).collect());
         abandoned.has_unnamed |= self.lines().any(|it| it.tally.ordinary > MOST_READ as u64);
         abandoned
     }

@@ -9,7 +9,7 @@ use super::error::ShutdownInProgress;
 use super::handle::Scope;
 use super::meters;
 use super::tree::Tree;
-use crate::registry::{Describe, Entry, Kind, Origin, Outcome, Site, Slot, catch_panic};
+use crate::registry::{Describe, Entry, Holder, Kind, Origin, Outcome, Site, Slot, catch_panic};
 use crate::schedule::plan::{self, Stage};
 use crate::schedule::{driver, policy};
 
@@ -126,6 +126,17 @@ impl Ticket {
         let must_notify = self.0.set_ordinary(is_ordinary && !self.scope().policy().is_endless);
         let scope = must_notify.then(|| self.scope().clone())?;
         Some(move || scope.notify())
+    }
+
+    /// Makes the holder ordinary work even in an endless scope, because it is known to end by itself.
+    pub(crate) fn insist_on_ordinary(&self) {
+        if self.0.set_ordinary(true) {
+            self.scope().notify();
+        }
+    }
+
+    pub(crate) fn holder_if_ordinary(&self) -> Option<Holder> {
+        self.0.holder_if_ordinary()
     }
 
     #[inline]

@@ -44,6 +44,7 @@ use tokio::time::Instant;
 use super::error::ControlError;
 use super::meters::Labels;
 use super::node::{Id, InForce, Node, Orders};
+use super::roster::Roster;
 use super::shared::Shared;
 use super::turn::{Log, Turn};
 use crate::registry::{Listener, Reason};
@@ -61,6 +62,7 @@ pub(super) struct Tree {
     pub(super) nodes: Slab<Box<Node>>,
     queue: BTreeSet<(Instant, Id)>,
     labels: Labels,
+    pub(super) roster: Roster,
 }
 
 /// Scopes that come and go.
@@ -186,15 +188,20 @@ impl Tree {
         if new.stage == old.stage {
             return;
         }
-        let (stage, is_complete) = (new.stage, new.stage >= Stage::Drained);
+        let is_complete = new.stage >= Stage::Drained;
         node.finished_at = is_complete.then(|| turn.now());
         turn.finished.extend(is_complete.then_some(id));
-        let will_flush = node.shared.flush.lock().is_to_come();
+        self.log_stage(id, turn);
+    }
+
+    pub(super) fn log_stage(&self, id: Id, turn: &mut Turn) {
+        let node = &self.nodes[id];
+        let (stage, will_flush) = (node.status.stage, node.flushes.are_to_come());
         let log = match node.orders.stop.is_some() || node.parent.is_none() {
             true => Log::Stage { stage, will_flush, open: self.open_below(id) },
             false => Log::Followed(stage),
         };
-        turn.logs.push((self.nodes[id].name().clone(), log));
+        turn.logs.push((node.name().clone(), log));
     }
 
     /// Whether work that is already admitted may still add to this scope (4).

@@ -2,8 +2,8 @@
 //!
 //! The numbers in comments are those of the invariants in [`tree`](super::tree).
 
-use std::mem;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use super::node::{Id, Node};
 use super::snapshot::{Line, Snapshot};
@@ -20,6 +20,11 @@ impl Tree {
             to_visit.extend(children.filter(|&&child| wanted(&self.nodes[child])));
         }
         visited
+    }
+
+    /// A scope, and then each one above it.
+    pub(super) fn lineage(&self, id: Id) -> impl Iterator<Item = Id> {
+        iter::successors(Some(id), |&id| self.nodes[id].parent)
     }
 
     pub(super) fn open_below(&self, top: Id) -> u64 {

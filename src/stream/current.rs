@@ -90,7 +90,7 @@ pub(crate) fn admit(scope: &Scope, kind: Kind, site: Site) -> Option<Ticket> {
 }
 
 /// Current work that is waiting for a scope's stop. That stop would wait for the work in turn, so the
-/// work does not count until this is dropped.
+/// work does not count until this is dropped. A server or a lifecycle still waits for it.
 pub(crate) struct AwaitingStop(Vec<Arc<dyn Work>>);
 
 impl AwaitingStop {
@@ -99,7 +99,7 @@ impl AwaitingStop {
         works.retain(|work| work.state().scope().is_within(scope));
         for work in &works {
             work.state().count_as(Outcome::Finished);
-            work::hold(work, Holder::AwaitedStop);
+            work::await_stop(work);
         }
         Self(works)
     }

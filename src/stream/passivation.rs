@@ -53,7 +53,7 @@ where
     }
 }
 
-/// Runs the hook on `runtime`. The stream stays held until the hook is done.
+/// Runs the hook on `runtime`. Until the hook is done, the stream stays held and is ordinary work.
 pub(super) fn spawn<T>(
     passivation: Box<dyn Passivation<T>>,
     registration: Registration,
@@ -65,6 +65,7 @@ pub(super) fn spawn<T>(
         Outcome::Closed(reason) => Ended::Closed(reason),
         Outcome::Dropped | Outcome::Uncounted => Ended::Dropped,
     });
+    registration.ticket().insist_on_ordinary();
     let scope = registration.ticket().scope();
     let timeout = scope.policy().hook_timeout;
     scope.record(|tally| tally.running_hooks += 1);

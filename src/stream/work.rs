@@ -20,7 +20,7 @@ use std::time::Duration;
 use crate::registry::{Event, Kind, Listener, Outcome, Reason, Site};
 use crate::schedule::driver;
 use crate::schedule::timer::Timer;
-use crate::scope::{Admission, Scope, ShutdownInProgress, Ticket};
+use crate::scope::{Admission, Listed, Listing, Scope, ShutdownInProgress, Ticket};
 use crate::sync::Mutex;
 
 /// A container's permit and its marker are cloned or dropped one after the other, so the two counts
@@ -94,9 +94,16 @@ impl Holders {
         self.0[holder as usize]
     }
 
+    fn are_unfinished(&self) -> bool {
+        self.count(Holder::Owner) > 0 || self.count(Holder::Permit) > self.count(Holder::Marker)
+    }
+
     fn want_a_ticket(&self) -> bool {
-        let has_permit = self.count(Holder::Permit) > self.count(Holder::Marker);
-        (self.count(Holder::Owner) > 0 || has_permit) && self.count(Holder::AwaitedStop) == 0
+        self.are_unfinished() && self.count(Holder::AwaitedStop) == 0
+    }
+
+    fn await_the_stop(&self) -> bool {
+        self.are_unfinished() && self.count(Holder::AwaitedStop) > 0
     }
 }
 
@@ -109,6 +116,8 @@ pub(crate) struct WorkState {
 struct Locked {
     scope: Scope,
     ticket: Option<Ticket>,
+    /// It stands in for the ticket of ordinary work that awaits the stop. The two overlap at each change.
+    listing: Option<Box<Listing>>,
     /// Whether an earlier ticket has put the work in a report's counts.
     was_counted: bool,
     holders: Holders,
@@ -161,6 +170,7 @@ impl WorkState {
         let locked = Locked {
             scope,
             ticket,
+            listing: None,
             was_counted: false,
             holders,
             error: None,
@@ -311,24 +321,42 @@ pub(crate) fn move_to<W: Work + ?Sized>(work: &Arc<W>, ticket: Ticket) {
 }
 
 pub(crate) fn hold<W: Work + ?Sized>(work: &Arc<W>, holder: Holder) {
-    change(work, |holders| holders.0[holder as usize] += 1);
+    change(work, |locked| locked.holders.0[holder as usize] += 1);
 }
 
 pub(crate) fn release<W: Work + ?Sized>(work: &Arc<W>, holder: Holder) {
-    change(work, |holders| holders.0[holder as usize] -= 1);
+    change(work, |locked| locked.holders.0[holder as usize] -= 1);
+}
+
+/// Adds a [`Holder::AwaitedStop`].
+pub(super) fn await_stop(work: &Arc<dyn Work>) {
+    let state = work.state();
+    let holder = state.locked.lock().ticket.as_ref().and_then(Ticket::holder_if_ordinary);
+    let mut listing = holder.map(|it| Box::new(state.scope().list(Listed::AwaitsTheStop(it))));
+    change(work, |locked| {
+        locked.holders.0[Holder::AwaitedStop as usize] += 1;
+        if locked.listing.is_none() {
+            locked.listing = listing.take();
+        }
+    });
 }
 
 /// Changes who holds the work, and then gives its ticket back or takes one if that calls for it.
-fn change<W: Work + ?Sized>(work: &Arc<W>, change: impl FnOnce(&mut Holders)) {
+fn change<W: Work + ?Sized>(work: &Arc<W>, change: impl FnOnce(&mut Locked)) {
     let state = work.state();
+    // It is declared first so that it is dropped last: outside the lock, and after a new ticket is taken.
+    let mut ended_listing = None;
     let mut locked = state.locked.lock();
-    change(&mut locked.holders);
+    change(&mut locked);
+    if !locked.holders.await_the_stop() {
+        mem::swap(&mut ended_listing, &mut locked.listing);
+    }
     if locked.holders.want_a_ticket() == locked.ticket.is_some() {
         return;
     }
     if locked.ticket.is_none() {
         drop(locked);
-        count_again(work);
+        count_again(work, ended_listing.is_some());
     } else if locked.holders.count(Holder::Marker) > 0 {
         drop(locked);
         give_ticket_back_once_settled(work.clone());
@@ -355,7 +383,7 @@ fn give_ticket_back_once_settled<W: Work + ?Sized>(work: Arc<W>) {
 }
 
 #[cold]
-fn count_again<W: Work + ?Sized>(work: &Arc<W>) {
+fn count_again<W: Work + ?Sized>(work: &Arc<W>, was_ordinary: bool) {
     let state = work.state();
     let (scope, site) = (state.scope(), state.site);
     let admitted = match state.error() {
@@ -365,6 +393,9 @@ fn count_again<W: Work + ?Sized>(work: &Arc<W>) {
     let mut ticket = admitted.unwrap_or_else(|| Ticket::refused(&scope, site));
     // Its first ticket has counted it already.
     ticket.count_as(Outcome::Uncounted);
+    if was_ordinary {
+        ticket.insist_on_ordinary();
+    }
     move_to(work, ticket);
 }
 

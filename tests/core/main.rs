@@ -11,6 +11,8 @@ mod drains;
 mod durations;
 mod errors;
 mod events;
+#[cfg(feature = "http")]
+mod flushes;
 mod foreign_code;
 mod large_trees;
 mod lifetimes;

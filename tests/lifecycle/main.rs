@@ -6,6 +6,7 @@ mod logs;
 mod support;
 
 mod deadlines;
+mod late_tasks;
 mod order;
 mod ordinary_work;
 mod probes;

@@ -15,7 +15,7 @@ use super::io::Connection;
 use crate::manager::ShutdownManager;
 use crate::registry::catch_panic;
 use crate::schedule::driver;
-use crate::scope::ShutdownReport;
+use crate::scope::{Flushing, ShutdownReport};
 
 /// The tasks of cut connections are waited for until none has let go of anything for this long.
 const SETTLING: Duration = Duration::from_millis(50);
@@ -27,6 +27,7 @@ const SETTLING: Duration = Duration::from_millis(50);
 #[derive(Clone, Debug)]
 pub struct Connections {
     manager: ShutdownManager,
+    flushing: Arc<Flushing>,
     cut: Arc<ServerCut>,
     /// Each connection holds a receiver.
     open: watch::Sender<()>,
@@ -37,9 +38,9 @@ impl Connections {
     #[must_use]
     pub fn new(manager: &ShutdownManager) -> Self {
         manager.as_scope().set_cuts_at_the_end();
-        manager.as_scope().expect_flush();
         Self {
             manager: manager.clone(),
+            flushing: Arc::new(manager.as_scope().expect_flush()),
             cut: ServerCut::new(manager.as_scope()),
             open: watch::Sender::new(()),
         }
@@ -76,7 +77,6 @@ impl Connections {
     /// `accepting` resolves when no more connections can be added.
     pub(super) async fn flush_after(&self, accepting: impl Future<Output = ()>) -> ShutdownReport {
         let scope = self.manager.as_scope();
-        let flushing = scope.begin_flush();
         self.manager.flush(accepting.then(|()| self.open.closed())).await;
         scope.note_requests_left();
         let connections_cut = self.cut.cut();
@@ -86,9 +86,10 @@ impl Connections {
             });
             // What is dropped with a connection may spawn a task, such as the bill for a cut answer.
             self.settle().await;
-            self.manager.finish_work().await;
         }
-        let (report, scope) = (flushing.last_report(), &*scope.policy().name);
+        self.manager.finish_work().await;
+        self.flushing.end();
+        let (report, scope) = (scope.last_report(), &*scope.policy().name);
         let report = ShutdownReport { connections_cut, ..report };
         catch_panic(|| match report.is_clean() {
             true => tracing::info!(scope, %report, "the server has stopped"),
