@@ -1,8 +1,8 @@
 //! Holders that can say who they are, so that a log or a report can name what a stop waits for.
 
+use std::fmt;
 use std::sync::Weak;
 use std::time::Duration;
-use std::{cmp, fmt};
 
 /// A log line and a report name only this many.
 pub(crate) const MOST_NAMED: usize = 3;
@@ -32,6 +32,8 @@ pub(crate) enum WaitsFor {
 pub struct Waiting {
     id: u64,
     name: String,
+    /// Lists are in this order, since their ages may have been read at different times.
+    began: coarsetime::Instant,
     age: Duration,
     waits_for: WaitsFor,
 }
@@ -39,8 +41,13 @@ pub struct Waiting {
 impl Waiting {
     /// No other request has the same `id`.
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
-    pub(crate) fn new(id: u64, name: String, age: Duration, waits_for: WaitsFor) -> Self {
-        Self { id, name, age, waits_for }
+    pub(crate) fn new(
+        id: u64,
+        name: String,
+        began: coarsetime::Instant,
+        waits_for: WaitsFor,
+    ) -> Self {
+        Self { id, name, began, age: began.elapsed().into(), waits_for }
     }
 
     pub(crate) fn is_same_request(&self, other: &Self) -> bool {
@@ -73,7 +80,7 @@ impl Waiting {
                 list.push(waiting.clone());
             }
         }
-        list.sort_by_key(|waiting| cmp::Reverse(waiting.age));
+        list.sort_by_key(|waiting| waiting.began);
         let had_room = list.len() <= MOST_NAMED;
         list.truncate(MOST_NAMED);
         had_room

@@ -350,7 +350,7 @@ impl Describe for Shared {
         let waits_for = self.state.lock().waits_for(is_body_pending, is_reading)?;
         // Relaxed is enough, because the numbers only have to differ.
         let id = *self.id.get_or_init(|| NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Some(Waiting::new(id, self.name.to_string(), self.began.elapsed().into(), waits_for))
+        Some(Waiting::new(id, self.name.to_string(), self.began, waits_for))
     }
 }
 
