@@ -47,7 +47,7 @@ async fn ask_for_events(method: &str, url: &str) -> Response<Incoming> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(connection).await.unwrap();
     tokio::spawn(connection);
     let request = Request::builder().method(method).header("accept", "text/event-stream");
-    let request = request.header("cache-control", "no-cache");
+    let request = request.header("cache-control", "no-cache").header("user-agent", "Mozilla/5.0");
     soon(sender.send_request(request.body(Empty::<Bytes>::new()).unwrap())).await.unwrap()
 }
 
@@ -93,7 +93,8 @@ async fn it_round_trips_through_a_grpc_ending_and_a_refusal() {
         assert_eq!(details(ShutdownInProgress::from_status(&ending)), expected(Reason::Closed));
 
         let mut client = TickerClient::connect(serve_ticker(&scope).await).await.unwrap();
-        let refusal = soon(client.ticks(request)).await.unwrap_err();
+        // A chat in which nothing is said has no message ready, and so is refused in place of its head.
+        let refusal = soon(client.chat(futures::stream::pending())).await.unwrap_err();
         assert_eq!(details(ShutdownInProgress::from_status(&refusal)), expected(Reason::Refused));
     }
 }
