@@ -331,3 +331,21 @@ async fn a_download_that_is_cut_while_its_client_still_reads_makes_the_stop_uncl
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_stalls_inside_a_large_snapshot_is_cut_at_the_deadline_of_a_drain_or_a_lifetime()
+ {
+    for has_lifetime in [false, true] {
+        let root = ShutdownManager::close_immediately();
+        let streams = root.scope("feeds").max_lifetime(ms(has_lifetime.into())).build();
+        let snapshot = async || chunks("text/event-stream", vec!["data: x\n\n".repeat(300_000)]);
+        let app = Router::new().fallback(snapshot).layer(ShutdownLayer::new(&streams));
+        let server = Memory::http(app, &root);
+        let _stalled = server.ask("GET /").await;
+        if !has_lifetime {
+            streams.drain();
+        }
+        sleep(ms(24_000)).await;
+        assert_about(time(streams.released()).await, 1000);
+    }
+}

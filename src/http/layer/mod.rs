@@ -40,7 +40,7 @@
 //! | `Watching` | the end of the shutdown | `Handling` or `Refusing` |
 //! | `Flushing` | the flush timeout | any of the above |
 //! | `Ending` | the flush timeout | any of the above |
-//! | `Overdue` | | `Streaming`, `Flushing` or `Ending` |
+//! | `Overdue` | | `Undecided`, `Streaming`, `Flushing` or `Ending` |
 //!
 //! `record/progress.rs` says what each means, and has every transition in one `match`. Being closed is not
 //! among them, because it can happen in any.

@@ -18,7 +18,7 @@ pub(crate) enum Progress {
     Flushing,
     /// We are ending its response or refusing it, and what is left of it has the flush timeout.
     Ending,
-    /// The flush timeout has passed.
+    /// Its time is up, and it has not been written.
     Overdue,
 }
 
@@ -36,6 +36,7 @@ pub(super) enum Step {
     OnlyLastBytesLeft,
     EndedByUs,
     TimedOut,
+    DeadlinePassed,
 }
 
 impl Progress {
@@ -44,6 +45,7 @@ impl Progress {
         use Progress::*;
         match (self, step) {
             (Streaming | Flushing | Ending, Step::TimedOut) => Overdue,
+            (Undecided, Step::DeadlinePassed) => Overdue,
             (Ending | Overdue, _) => self,
             (_, Step::EndedByUs) => Ending,
             (_, Step::OnlyLastBytesLeft) => Flushing,
@@ -85,7 +87,7 @@ mod tests {
     use super::Step::*;
     use super::*;
 
-    const STEPS: [Step; 10] = [
+    const STEPS: [Step; 11] = [
         LayerRefused,
         HeadSent,
         MayBeAnswer,
@@ -96,6 +98,7 @@ mod tests {
         OnlyLastBytesLeft,
         EndedByUs,
         TimedOut,
+        DeadlinePassed,
     ];
 
     #[test]

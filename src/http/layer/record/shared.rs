@@ -15,8 +15,9 @@ use super::progress::{Progress, Step};
 use super::state::{Released, State, Timeout};
 use crate::http::format::Client;
 use crate::registry::{Describe, Reason, Site, Waiting, catch_panic};
-use crate::schedule::{driver, plan, timer::Timer};
-use crate::scope::{ShutdownInProgress, Ticket};
+use crate::schedule::plan::{self, Limit};
+use crate::schedule::{driver, timer::Timer};
+use crate::scope::{Scope, ShutdownInProgress, Ticket};
 use crate::stream::work::{self, Holder, Owner, StreamEvent, Work, WorkState};
 use crate::sync::{AtomicBool, AtomicWaker, Mutex, Ordering};
 
@@ -109,6 +110,7 @@ impl Shared {
             Progress::Flushing | Progress::Ending => self.start(Timeout::Flush),
             // A close that comes after this finds the new progress, and starts the timeout itself (7).
             Progress::Streaming if self.work.error().is_some() => self.start(Timeout::Flush),
+            Progress::Undecided if self.work.is_closed() => self.start(Timeout::Deadline),
             _ => {}
         }
         old != new
@@ -241,11 +243,15 @@ impl Shared {
     /// It does nothing if that timeout is running already, or does not apply to the request.
     fn start(self: &Arc<Self>, timeout: Timeout) {
         if self.state.lock().lacks(timeout) {
-            let at = plan::after(driver::now(), self.work.scope().policy().flush_timeout);
+            let (scope, now) = (self.work.scope(), driver::now());
+            let at = plan::after(now, scope.policy().flush_timeout);
             // Making a timer spawns a task, so it is done outside the lock.
             let timer = match timeout {
-                Timeout::Flush => self.timer(at, Self::give_up),
+                Timeout::Flush => self.timer(at, |it| it.give_up(Step::TimedOut)),
                 Timeout::Stall => self.timer(at, Self::give_up_if_stalled),
+                Timeout::Deadline => {
+                    self.timer(deadline(&scope, now).max(at), |it| it.give_up(Step::DeadlinePassed))
+                }
             };
             let needless = self.state.lock().keep_timer(timeout, timer);
             drop(needless);
@@ -260,16 +266,16 @@ impl Shared {
         drop(state);
         drop(timer);
         if holds_a_closed_stream && self.was_notified() {
-            self.give_up();
+            self.give_up(Step::TimedOut);
         }
     }
 
-    fn give_up(self: &Arc<Self>) {
+    fn give_up(self: &Arc<Self>, step: Step) {
         // The last report comes after the request is gone, so it is named now.
         let (waiting, was_flushing) =
             (self.describe(), self.state.lock().progress() == Progress::Flushing);
         // This decides, under the lock, whether an answer that has just finished came in time.
-        if !self.take_step(Step::TimedOut) {
+        if !self.take_step(step) {
             return;
         }
         if !was_flushing {
@@ -277,7 +283,12 @@ impl Shared {
             self.work.close(&self.work.scope().error(Reason::Closed));
             self.work.announce_close();
         }
-        self.work.scope().note_out_of_time(waiting.as_slice());
+        match waiting {
+            Some(waiting) if step == Step::DeadlinePassed => {
+                self.work.scope().note_abandoned(&waiting)
+            }
+            _ => self.work.scope().note_out_of_time(waiting.as_slice()),
+        }
         let mut state = self.state.lock();
         let (is_written, revoker) = (state.is_written(), state.take_revoker());
         drop(state);
@@ -292,6 +303,17 @@ impl Shared {
         self.notify();
         self.reader.wake();
         self.release_if_due();
+    }
+}
+
+/// Until when ordinary work is waited for. Outside a shutdown, it is as if one began `now`.
+fn deadline(scope: &Scope, now: Instant) -> Instant {
+    let status = scope.status();
+    match (status.plan.filter(|_| status.is_shutting_down()), scope.policy().timing().limit) {
+        (Some(plan), _) => plan.deadline,
+        (None, Some(Limit::Deadline(time))) => plan::after(now, time),
+        (None, Some(Limit::FlushTimeout)) => plan::after(now, scope.policy().flush_timeout),
+        (None, None) => now + plan::DEFAULT_DEADLINE,
     }
 }
 
@@ -311,6 +333,7 @@ impl Work for Shared {
         self.state.lock().note_close(now);
         self.send_away_at_lifetime(error.reason());
         self.start(Timeout::Flush);
+        self.start(Timeout::Deadline);
         self.notify();
     }
 

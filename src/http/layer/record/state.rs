@@ -28,7 +28,7 @@ pub(super) struct State {
     /// Waking it drops the body, for a stream that shares its connection with others.
     revoker: Option<Waker>,
     /// There is a place for each kind of [`Timeout`].
-    timers: [Option<Timer>; 2],
+    timers: [Option<Timer>; 3],
 }
 
 /// How much of the response the server has been given.
@@ -41,13 +41,15 @@ enum Delivery {
     Partial,
 }
 
-/// Both are as long as the policy's flush timeout.
 #[derive(Clone, Copy)]
 pub(super) enum Timeout {
     /// It runs once the request is closed, or has only its last bytes left.
     Flush,
     /// It runs from the close of a stream that the handler tracked until the sender has heard of that.
     Stall,
+    /// It runs for a closed response that may be a finished answer, and may be a stream whose client has
+    /// stalled. After a drain or a lifetime, no server's deadline would end that.
+    Deadline,
 }
 
 /// The request has stopped counting.
@@ -69,7 +71,7 @@ impl State {
             cuts: None,
             ending: None,
             revoker: None,
-            timers: [None, None],
+            timers: [None, None, None],
         }
     }
 
@@ -78,9 +80,14 @@ impl State {
     }
 
     /// Returns the timers that no longer apply.
-    pub(super) fn take_step(&mut self, step: Step) -> [Option<Timer>; 2] {
-        self.progress = self.progress.after(step);
-        if self.progress.is_ordinary() { mem::take(&mut self.timers) } else { [None, None] }
+    pub(super) fn take_step(&mut self, step: Step) -> [Option<Timer>; 3] {
+        let old = self.progress;
+        self.progress = old.after(step);
+        if self.progress != old && self.progress.is_ordinary() {
+            mem::take(&mut self.timers)
+        } else {
+            [None, None, None]
+        }
     }
 
     pub(super) fn send_head(&mut self) {
@@ -176,7 +183,11 @@ impl State {
 impl State {
     /// Whether this timeout applies to the request as it is now, and has not been started.
     pub(super) fn lacks(&self, timeout: Timeout) -> bool {
-        self.progress.can_run_out_of_time() && self.timers[timeout as usize].is_none()
+        let applies = match timeout {
+            Timeout::Flush | Timeout::Stall => self.progress.can_run_out_of_time(),
+            Timeout::Deadline => self.progress == Progress::Undecided,
+        };
+        applies && self.timers[timeout as usize].is_none()
     }
 
     /// Gives the timer back if it is not needed after all.
