@@ -19,7 +19,8 @@ use super::report::HookFailure;
 use crate::manager::ShutdownManager;
 use crate::scope::ShutdownInProgress;
 use crate::stream::current;
-use crate::stream::work::{Job, Work};
+use crate::stream::job::Job;
+use crate::stream::work::Work;
 
 /// Resolves when a [worker](super::Lifecycle::worker) should stop.
 ///

@@ -8,6 +8,7 @@ mod activation;
 mod cell;
 pub(crate) mod current;
 pub mod ending;
+pub(crate) mod job;
 mod opening;
 mod passivation;
 mod permit;

@@ -11,10 +11,11 @@ use tokio::task::coop;
 
 use super::current;
 use super::ending::{Convert, Wrap};
+use super::job::Job;
 use super::registration::{Registration, note_refusal};
 use super::revocable::Revocable;
 use super::tracked::Tracked;
-use super::work::{self, Holder, Job, Owner, Work};
+use super::work::{self, Holder, Owner, Work};
 use crate::registry::{Kind, Site};
 use crate::scope::{Admission, Notice, Scope, ShutdownInProgress, Ticket};
 

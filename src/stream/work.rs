@@ -13,7 +13,7 @@
 use std::any::Any;
 use std::mem;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Poll, Wake};
 use std::time::Duration;
 
@@ -161,7 +161,12 @@ impl WorkState {
     }
 
     #[inline]
-    fn in_scope(scope: Scope, ticket: Option<Ticket>, site: Site, first: &[Holder]) -> Self {
+    pub(super) fn in_scope(
+        scope: Scope,
+        ticket: Option<Ticket>,
+        site: Site,
+        first: &[Holder],
+    ) -> Self {
         let mut holders = Holders::default();
         for &holder in first {
             holders.0[holder as usize] += 1;
@@ -397,56 +402,4 @@ fn count_again<W: Work + ?Sized>(work: &Arc<W>, was_ordinary: bool) {
         ticket.insist_on_ordinary();
     }
     move_to(work, ticket);
-}
-
-/// Work that makes no output of its own.
-pub(crate) struct Job {
-    state: WorkState,
-    /// The owner under which it was admitted. What it starts belongs there.
-    started_by: Option<Weak<dyn Owner>>,
-}
-
-impl Job {
-    /// A job with one permit, which the caller makes.
-    pub(super) fn for_permit(
-        ticket: Ticket,
-        site: Site,
-        started_by: Option<Weak<dyn Owner>>,
-    ) -> Arc<dyn Work> {
-        let state = WorkState::new(ticket, site, &[Holder::Permit]);
-        let job = Arc::new(Self { state, started_by });
-        attach(&job);
-        job
-    }
-
-    /// A job that has no ticket, and so keeps nothing waiting.
-    #[cfg(feature = "lifecycle")]
-    pub(crate) fn uncounted(scope: &Scope, site: Site) -> Arc<dyn Work> {
-        let state = WorkState::in_scope(scope.clone(), None, site, &[]);
-        Arc::new(Self { state, started_by: None })
-    }
-}
-
-impl Work for Job {
-    fn state(&self) -> &WorkState {
-        &self.state
-    }
-
-    fn park(self: Arc<Self>, ticket: &Ticket) -> Poll<()> {
-        ticket.park(self.into(), None)
-    }
-
-    fn on_ticket_closed(self: Arc<Self>) {
-        self.state.announce_close();
-    }
-
-    fn owner(self: Arc<Self>) -> Option<Arc<dyn Owner>> {
-        self.started_by.as_ref()?.upgrade()
-    }
-}
-
-impl Wake for Job {
-    fn wake(self: Arc<Self>) {
-        self.on_ticket_closed();
-    }
 }
