@@ -112,7 +112,9 @@ impl Ticket {
         let must_notify = expiry(&scope, has_jitter).is_some_and(|at| self.0.expire_at(at));
         Some(move || {
             scope.shared().meters.record(1, None);
-            must_notify.then(|| scope.notify());
+            if must_notify {
+                scope.notify();
+            }
         })
     }
 

@@ -41,7 +41,9 @@ impl<T> RevocableCell<T> {
         let (replaced, taker) = (std::mem::replace(&mut state.user, user), state.taker.take());
         drop(state);
         drop(replaced);
-        taker.into_iter().for_each(Waker::wake);
+        if let Some(taker) = taker {
+            taker.wake();
+        }
         polled.map(Some)
     }
 
@@ -58,7 +60,9 @@ impl<T> RevocableCell<T> {
         };
         let user = state.user.take();
         drop(state);
-        user.into_iter().for_each(|user| catch_panic(|| user.wake()));
+        if let Some(user) = user {
+            catch_panic(|| user.wake());
+        }
         Some(*value)
     }
 

@@ -13,7 +13,7 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Poll, Waker};
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -48,8 +48,8 @@ pub(crate) trait Reader: Send + Sized {
 }
 
 pub(crate) struct Halves<R, W> {
-    pub(crate) reader: RevocableCell<R>,
-    pub(crate) writer: RevocableCell<W>,
+    pub(crate) reader: Arc<RevocableCell<R>>,
+    pub(crate) writer: Arc<RevocableCell<W>>,
     is_closing: AtomicBool,
 }
 
@@ -58,6 +58,14 @@ impl<R, W> Halves<R, W> {
     pub(crate) fn is_closing(&self) -> bool {
         // Relaxed is enough. A handler that misses it sends one more message, before the Close frame.
         self.is_closing.load(Ordering::Relaxed)
+    }
+}
+
+impl<R: Send + 'static, W: Send + 'static> Halves<R, W> {
+    /// Drops both halves. One that the handler is polling just now is dropped after that poll.
+    fn revoke(&self) {
+        self.writer.revoker(|_| {}).wake();
+        self.reader.revoker(|_| {}).wake();
     }
 }
 
@@ -74,13 +82,14 @@ pub(crate) struct Closer<R, W> {
 }
 
 pub(crate) fn share<R, W>(reader: R, writer: W) -> (HandlerEnd<R, W>, Closer<R, W>) {
-    let (reader, writer) = (RevocableCell::new(Some(reader)), RevocableCell::new(Some(writer)));
+    let reader = Arc::new(RevocableCell::new(Some(reader)));
+    let writer = Arc::new(RevocableCell::new(Some(writer)));
     let halves = Arc::new(Halves { reader, writer, is_closing: AtomicBool::new(false) });
     let (_in_use, handler_is_done) = oneshot::channel();
     (HandlerEnd { halves: halves.clone(), _in_use }, Closer { halves, handler_is_done })
 }
 
-impl<R: Reader, W: Writer> Closer<R, W> {
+impl<R: Reader + 'static, W: Writer + 'static> Closer<R, W> {
     /// Runs until the handler is done with the socket, the flush timeout has passed, or `cut` resolves.
     pub(crate) async fn run(self, record: Record, cut: impl Future<Output = ()>) {
         let halves = self.halves.clone();
@@ -94,8 +103,7 @@ impl<R: Reader, W: Writer> Closer<R, W> {
             () = cut => {}
         }
         // The connection must close now, even if the handler keeps its share.
-        drop(halves.writer.take_if(|_| true, Waker::noop()));
-        drop(halves.reader.take_if(|_| true, Waker::noop()));
+        halves.revoke();
     }
 
     async fn close(self, record: &Record) {
@@ -139,5 +147,25 @@ impl<R: Reader, W: Writer> Closer<R, W> {
         };
         let cleaned_up = handler_is_done.clone().then(|()| sleep(scope.within_flush(CLEAN_UP)));
         tokio::join!(handshake, cleaned_up);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::{Context, Waker};
+
+    use super::*;
+
+    #[test]
+    fn a_half_that_is_being_polled_when_time_runs_out_is_dropped_too() {
+        let socket = Arc::new(());
+        let (handler, closer) = share(socket.clone(), socket.clone());
+        let read =
+            handler.halves.reader.poll_with(&mut Context::from_waker(Waker::noop()), |_, _| {
+                closer.halves.revoke();
+                Poll::<()>::Pending
+            });
+        assert!(read.is_pending());
+        assert_eq!(Arc::strong_count(&socket), 1);
     }
 }
