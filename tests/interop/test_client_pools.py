@@ -79,16 +79,16 @@ class BackToBackTest(unittest.TestCase):
         self.assert_each_client_moves(clients, stops=2, every_ms=20, subscriber=True)
 
     def test_answers_whose_handler_thinks_first(self):
-        # undici uses two connections by turns, and may send on the idle one just as it is closed.
-        # That is likeliest when its turn comes after about 250 ms, so it gets a quicker handler.
-        cases = {name: (command, 200, 0) for name, command in EAGER_CLIENTS.items()}
-        cases["undici.request"] = (CLIENTS["undici.request"], 100, 2)
+        # undici uses two connections by turns. Under any server, it may send on the idle one just
+        # as that is closed.
+        cases = {name: (command, 0) for name, command in EAGER_CLIENTS.items()}
+        cases["undici.request"] = (CLIENTS["undici.request"], 2)
         stops, runs = 5, {}
         with ThreadPoolExecutor(2 * len(cases)) as threads:
-            for name, (command, think_ms, _) in cases.items():
-                trial = partial(failures, command, stops, 0, subscriber=False, think_ms=think_ms)
+            for name, (command, _) in cases.items():
+                trial = partial(failures, command, stops, 0, subscriber=False, think_ms=200)
                 runs[name] = threads.submit(trial), threads.submit(trial, plain=True)
-        for name, (_, _, most_failures) in cases.items():
+        for name, (_, most_failures) in cases.items():
             with self.subTest(name):
                 ours, plain = (run.result() for run in runs[name])
                 figures = f"{len(ours)} failed in {stops} stops; with plain axum, {len(plain)}"

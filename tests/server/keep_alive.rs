@@ -72,6 +72,44 @@ async fn no_client_that_looks_for_a_close_loses_a_request() {
     }
 }
 
+/// Whether a client that pauses after each answer loses a request to a stop that begins at `signal`.
+async fn loses_a_request(answer_takes: u64, pause: u64, signal: u64) -> bool {
+    let part =
+        move || async move { Ok::<_, Infallible>((sleep(ms(answer_takes)).await, "part").1) };
+    let app = Router::new().fallback(async move || Body::from_stream(stream::once(part())));
+    let streams = policy(10_000, 5000);
+    let server = Memory::http(app, &streams);
+    let mut client = at_a_distance(server.connect(1024));
+    let asking = async {
+        while is_open(&mut client).await {
+            client.write_all(&head("POST /")).await.unwrap();
+            if client.read_u8().await.is_err() {
+                return true;
+            }
+            read_until(&mut client, "0\r\n\r\n").await;
+            sleep(ms(pause)).await;
+        }
+        false
+    };
+    tokio::join!(asking, async { (sleep(ms(signal)).await, streams.shutdown()) }).0
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_pause_between_requests_makes_a_client_meet_the_close_at_every_stop() {
+    // In the first case the signal finds the connection idle, and in the second it finds it answering.
+    for (answer_takes, pauses) in [(0, 220..520), (1000, 970..1270)] {
+        for pause in pauses.step_by(7) {
+            let mut lost = 0;
+            for signal in (20..270).step_by(10) {
+                lost += u32::from(loses_a_request(answer_takes, pause, signal).await);
+            }
+            // A request crosses a close for about 10 ms, which spans one or two of these signals. That
+            // close may come with the port's, or at a later step.
+            assert!(lost <= 4, "{lost} of 25 stops lost a request after a pause of {pause} ms");
+        }
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn idle_and_silent_connections_are_served_until_the_port_closes() {
     let streams = policy(3000, 5000);
@@ -98,9 +136,9 @@ async fn at_the_end_a_connection_that_was_just_used_or_made_gets_a_quarter_of_a_
     sleep(ms(50)).await;
     streams.shutdown();
     let (used, made) = tokio::join!(time(read_rest(used)), time(read_rest(made)));
-    assert_about(used, 200);
-    assert_about(made, 200);
-    assert_about(server.report().await.elapsed(), 200);
+    assert_about(used, 250);
+    assert_about(made, 250);
+    assert_about(server.report().await.elapsed(), 250);
 }
 
 #[tokio::test(start_paused = true)]
@@ -214,7 +252,7 @@ async fn a_body_that_is_read_after_its_response_is_not_taken_for_a_request() {
     sleep(ms(100)).await;
     client.write_all(b"body").await.unwrap();
     streams.shutdown();
-    assert_about(time(read_rest(client)).await, 150);
+    assert_about(time(read_rest(client)).await, 250);
 }
 
 #[tokio::test(start_paused = true)]

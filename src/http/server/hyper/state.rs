@@ -204,11 +204,11 @@ impl State {
                 (Some(stop), _) if stop.began <= since => {
                     shut_down_at(stop.after_a_round_trip(since))
                 }
-                (Some(stop), _) => shut_down_at(since + stop.one_more_request),
+                (Some(stop), _) => shut_down_at(stop.after_one_more_request(since)),
                 // A streamed response may not have said `Connection: close`. Where the port stays open, its
                 // client would keep coming back here until one of its answers was cut.
                 (None, Some(stop)) if was_streamed => {
-                    shut_down_at(stop.halfway.max(since + stop.one_more_request))
+                    shut_down_at(stop.halfway.max(stop.after_one_more_request(since)))
                 }
                 _ => None,
             },
@@ -273,7 +273,20 @@ impl Stop {
     /// A client that connected or got its answer at `since` has yet to learn of the stop. Its next request
     /// may be a real round trip away, and is waited for if it would still have half of the grace period.
     fn after_a_round_trip(self, since: Instant) -> Instant {
-        (since + ROUND_TRIP).min(self.halfway).max(since + self.one_more_request)
+        self.round_up(since + ROUND_TRIP).min(self.halfway).max(self.after_one_more_request(since))
+    }
+
+    fn after_one_more_request(self, since: Instant) -> Instant {
+        self.round_up(since + self.one_more_request)
+    }
+
+    /// A request that crosses a close is lost. If the close came a fixed time after a connection's last use,
+    /// a client that pauses for just that long would lose one at every stop. So closes come at regular
+    /// steps from the start of the stop, which has nothing to do with any client's rhythm.
+    fn round_up(self, at: Instant) -> Instant {
+        let step = self.one_more_request.as_nanos().max(1);
+        let since_the_start = at.saturating_duration_since(self.began).as_nanos();
+        self.began + Duration::from_nanos(since_the_start.next_multiple_of(step) as u64)
     }
 }
 
@@ -316,7 +329,9 @@ mod tests {
     fn an_idle_connection_waits_longer_if_its_answer_ended_during_the_stop() {
         let clock = Clock(Instant::now());
         let stop = clock.stop(Some(10_000));
-        for (ended, closes) in [(9_900, 10_150), (11_000, 12_000), (14_500, 15_000), (14_800, 0)] {
+        let before = [(9_700, 10_000), (9_900, 10_250)];
+        let during = [(11_000, 12_000), (11_010, 12_250), (14_500, 15_000), (14_800, 0)];
+        for (ended, closes) in before.into_iter().chain(during) {
             let state = clock.answered_at(ended, (ended > 10_000).then_some(stop));
             assert_eq!(
                 state.next(Some(stop)),
