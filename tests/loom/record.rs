@@ -101,6 +101,7 @@ fn the_flush_timeout_starts_whether_the_close_or_the_stream_comes_first() {
         let (record, connection) = admit(&manager);
         let closer = beside(&manager, |manager| drop(manager.shutdown()));
         record.treat_as_stream();
+        record.send_head();
         closer.join().unwrap();
         driver::fire_after(FLUSH);
         assert_eq!((record.is_overdue(), connection.cuts()), (true, 1));

@@ -7,9 +7,13 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
+use axum::middleware::map_response;
+use axum::response::Response;
+use axum::response::sse::{Event, Sse};
 use axum::routing::{get, post};
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use http::Version;
+use stream_shutdown::http::ShutdownLayer;
 use stream_shutdown::lifecycle::{Lifecycle, Phase};
 use stream_shutdown::{Builder, ShutdownManager};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
@@ -80,6 +84,34 @@ async fn a_post_that_needs_twelve_seconds_is_answered_as_under_plain_axum() {
         let report = server.report().await;
         assert!(report.is_clean() && report.connections_cut() == 0, "{report}");
         assert_within(began.elapsed(), 12_000, 13_100);
+    }
+}
+
+/// Routes whose stream is made at once, and whose code then goes on for this long before it answers.
+fn slow_after_its_stream(streams: &ShutdownManager, takes: Duration) -> [Router; 2] {
+    let events = || stream::iter([Ok::<_, axum::Error>(Event::default().data("recorded"))]);
+    let for_handler = streams.clone();
+    let handler = async move || {
+        let response = stream_shutdown::axum::sse(&for_handler, events());
+        (sleep(takes).await, response).1
+    };
+    let commit = map_response(move |response: Response| sleep(takes).map(|()| response));
+    let inner = post(async move || Sse::new(events())).layer(ShutdownLayer::new(streams));
+    [post(handler), inner.layer(commit)].map(|route| Router::new().route("/orders", route))
+}
+
+#[tokio::test(start_paused = true)]
+async fn code_that_goes_on_after_it_has_made_a_stream_has_the_deadline_too() {
+    for (route, version) in [0, 1].into_iter().flat_map(|it| VERSIONS.map(|v| (it, v))) {
+        for (takes, status, is_clean) in [(12, 200, true), (60, 503, false)] {
+            let streams = readme().build();
+            let app = slow_after_its_stream(&streams, secs(takes))[route].clone();
+            let server = Memory::http(app, &streams);
+            let (answered, text) = post_at_the_stop(&server, &streams, version).await;
+            let report = server.report().await;
+            assert_eq!((answered, report.is_clean()), (status, is_clean), "{report}");
+            assert_eq!(text == "data: recorded\n\n", is_clean, "{text}");
+        }
     }
 }
 

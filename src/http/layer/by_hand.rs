@@ -31,7 +31,12 @@ impl Exchange {
                 record.move_to(ticket);
                 record
             }
-            None => Record::new(ticket, site, Client::event_source(), Name::default(), None).0,
+            None => {
+                let client = Client::event_source();
+                let (record, ..) = Record::new(ticket, site, client, Name::default(), None);
+                record.take_head_for_sent();
+                record
+            }
         };
         Self { layer, record, is_outermost: false }
     }

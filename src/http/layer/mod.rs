@@ -45,8 +45,9 @@
 //! | `Overdue` | | `Undecided`, `Streaming`, `Flushing` or `Ending` |
 //!
 //! `record/progress.rs` says what each means, and has every transition in one `match`. Being closed is not
-//! among them, because it can happen in any. In an endless scope nothing has until the deadline, and a close
-//! refuses a request whose handler has not answered.
+//! among them, because it can happen in any. Until the head is sent, the user's code may be running, so the
+//! limit is the deadline. In an endless scope nothing has that long, and a close refuses a request whose
+//! handler has not answered.
 //!
 //! # Invariants
 //!
@@ -61,8 +62,8 @@
 //!    because of it. `record/cuts.rs` says which cuts count against the response.
 //! 6. A close, a timer or a last write changes the state first, and then wakes the task that registered last.
 //!    That task registers first, and then looks, so it misses nothing.
-//! 7. The flush timeout runs whenever a request is `Flushing` or `Ending`, or is `Streaming` and closed. It
-//!    needs no poll of the body, which gets none once its client has stopped reading.
+//! 7. Once the head is sent, the flush timeout runs whenever a request is `Flushing` or `Ending`, or is
+//!    `Streaming` and closed. It needs no poll of the body, which gets none once its client has stopped reading.
 
 mod admission;
 mod body;

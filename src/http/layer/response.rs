@@ -175,7 +175,8 @@ impl Exchange {
         if record.has_transport() && format::websocket::is_upgrade(head.status, &head.headers) {
             record.begin_websocket();
         }
-        let is_replying = record.send_head() == Progress::Replying;
+        record.send_head();
+        let is_replying = record.progress() == Progress::Replying;
         if self.layer.scope().stage() != Stage::Running {
             // A client that kept its connection would never reach another server.
             let ends_cleanly_at_once = !is_replying

@@ -83,11 +83,15 @@ impl Record {
         self.0.state.lock().note_answer(may_be_stream);
     }
 
-    /// The outermost layer is giving the response to the server. Returns the progress after that.
-    pub(crate) fn send_head(&self) -> Progress {
-        let mut state = self.0.state.lock();
-        state.send_head();
-        state.progress()
+    /// The response is being given to the server.
+    pub(crate) fn send_head(&self) {
+        self.0.take_step(Step::HeadSent);
+    }
+
+    /// It is for a record that no layer has made, since nobody will say when its head is sent.
+    #[cfg(feature = "axum")]
+    pub(crate) fn take_head_for_sent(&self) {
+        self.0.state.lock().note_head();
     }
 
     /// The response is likely to be a finished answer, so it has the time of ordinary work.

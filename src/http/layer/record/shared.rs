@@ -98,13 +98,13 @@ impl Shared {
     /// Moves the request on, and makes its ticket and its flush timeout agree. Returns whether it moved.
     pub(super) fn take_step(self: &Arc<Self>, step: Step) -> bool {
         let mut state = self.state.lock();
-        let old = state.progress();
+        let (old, was_ordinary) = (state.progress(), state.is_ordinary());
         let timers = state.take_step(step);
-        let new = state.progress();
+        let (new, is_ordinary) = (state.progress(), state.is_ordinary());
         drop(state);
         drop(timers);
-        if old.is_ordinary() != new.is_ordinary() {
-            self.work.set_ordinary(new.is_ordinary());
+        if was_ordinary != is_ordinary {
+            self.work.set_ordinary(is_ordinary);
         }
         match new {
             Progress::Flushing | Progress::Ending => self.start(Timeout::Flush),

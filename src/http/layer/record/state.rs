@@ -83,6 +83,9 @@ impl State {
     pub(super) fn take_step(&mut self, step: Step) -> [Option<Timer>; 3] {
         let old = self.progress;
         self.progress = old.after(step);
+        if step == Step::HeadSent {
+            self.note_head();
+        }
         if self.progress != old && self.progress.is_ordinary() {
             mem::take(&mut self.timers)
         } else {
@@ -90,9 +93,14 @@ impl State {
         }
     }
 
-    pub(super) fn send_head(&mut self) {
+    /// Whether a stop waits for the request until its deadline. Until the head is sent, the handler or a
+    /// middleware may be running, whatever has become of the response.
+    pub(super) fn is_ordinary(&self) -> bool {
+        self.progress.is_ordinary() || !self.has_sent_head()
+    }
+
+    pub(super) fn note_head(&mut self) {
         self.delivery = Delivery::Head;
-        self.progress = self.progress.after(Step::HeadSent);
     }
 
     pub(super) fn has_sent_head(&self) -> bool {
@@ -120,8 +128,7 @@ impl State {
     pub(super) fn waits_for(&self, is_body_pending: bool, is_reading: bool) -> Option<WaitsFor> {
         Some(match self.progress {
             Progress::Overdue => return None,
-            Progress::Handling | Progress::Refusing => WaitsFor::Handler,
-            _ if self.is_written() => WaitsFor::Handler,
+            _ if !self.has_sent_head() || self.is_written() => WaitsFor::Handler,
             _ if self.unwritten == 0 && is_body_pending => WaitsFor::Body,
             _ if is_reading && self.progress.is_ordinary() => WaitsFor::Body,
             _ => WaitsFor::Client,
@@ -174,7 +181,7 @@ impl State {
         let has_ended_by_itself = matches!(self.progress, Progress::Replying | Progress::Streaming);
         Some(Released {
             was_answered: has_ended_by_itself && self.delivery == Delivery::Whole,
-            was_ordinary: self.progress.is_ordinary(),
+            was_ordinary: self.is_ordinary(),
         })
     }
 }
@@ -187,7 +194,7 @@ impl State {
             Timeout::Flush | Timeout::Stall => self.progress.can_run_out_of_time(),
             Timeout::Deadline => self.progress == Progress::Undecided,
         };
-        applies && self.timers[timeout as usize].is_none()
+        applies && self.has_sent_head() && self.timers[timeout as usize].is_none()
     }
 
     /// Gives the timer back if it is not needed after all.
