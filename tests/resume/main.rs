@@ -19,6 +19,7 @@ mod ticker;
 mod relay;
 
 mod client;
+mod endpoints;
 #[cfg(unix)]
 mod program;
 mod recipe;
@@ -39,5 +40,6 @@ mod reading;
 mod retries;
 mod script;
 mod spinning;
+mod transport_errors;
 #[cfg(feature = "tonic")]
 mod unanswered;
