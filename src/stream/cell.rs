@@ -49,7 +49,7 @@ impl<T> RevocableCell<T> {
 
     /// Takes the value if it is not being polled and `is_due` agrees, and wakes its user. Otherwise
     /// `retry` is woken after the user's next poll. `is_due` runs under the lock.
-    pub(crate) fn take_if(&self, is_due: impl FnOnce(&T) -> bool, retry: &Waker) -> Option<T> {
+    fn take_if(&self, is_due: impl FnOnce(&T) -> bool, retry: &Waker) -> Option<T> {
         let retry = retry.clone();
         let mut state = self.0.lock();
         let Some(value) = state.value.take_if(|value| is_due(value)) else {

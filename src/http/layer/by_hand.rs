@@ -34,7 +34,7 @@ impl Exchange {
             None => {
                 let client = Client::event_source();
                 let (record, ..) = Record::new(ticket, site, client, Name::default(), None);
-                record.take_head_for_sent();
+                record.assume_head_is_sent();
                 record
             }
         };

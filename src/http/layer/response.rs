@@ -176,16 +176,16 @@ impl Exchange {
             record.begin_websocket();
         }
         record.send_head();
-        let is_replying = record.progress() == Progress::Replying;
+        let is_replying = || record.progress() == Progress::Replying;
         if self.layer.scope().stage() != Stage::Running {
             // A client that kept its connection would never reach another server.
-            let ends_cleanly_at_once = !is_replying
+            let ends_cleanly_at_once = !is_replying()
                 && client.is_event_source
                 && record.error().is_some()
                 && record.chosen_ending().is_none_or(|ending| !ending.is_broken());
             format::ask_to_close(head, client, length.is_none() && !ends_cleanly_at_once);
         }
-        let is_undeclared = is_replying && length.is_none();
+        let is_undeclared = length.is_none() && is_replying();
         Receiver::Server {
             left: if client.wants_only_the_head { Some(0) } else { length },
             undeclared: is_undeclared.then(|| Undeclared::new(&self.layer, &head.headers)),

@@ -90,7 +90,7 @@ impl Record {
 
     /// It is for a record that no layer has made, since nobody will say when its head is sent.
     #[cfg(feature = "axum")]
-    pub(crate) fn take_head_for_sent(&self) {
+    pub(crate) fn assume_head_is_sent(&self) {
         self.0.state.lock().note_head();
     }
 
